@@ -1,0 +1,39 @@
+"""Who is asking, and which events are theirs."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+LOCAL = "local"
+OPERATOR_OWNER = ""
+"""Owns the config's subscribers. No token or agent can have this name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    """Owns the caller's subscriptions, approvals and events."""
+    label: str | None = None
+    """Shown as `agent_id`. It may be the client's own name, so it proves nothing."""
+    admin: bool = False
+    has_token: bool = False
+
+    @property
+    def sees_config(self) -> bool:
+        return self.admin or (self.name == LOCAL and not self.has_token)
+
+    def receives(self, owner: str | None) -> bool:
+        return owner is None or self.admin or owner == self.name
+
+
+OPERATOR = Caller(OPERATOR_OWNER, admin=True)
+"""A person at the CLI or the console, who may see and change everything."""
+
+current_caller: ContextVar[Caller | None] = ContextVar("current_caller", default=None)
+"""Whose tool call is running. Events emitted during it belong to that caller."""
+
+
+def calling() -> Caller:
+    """The caller, for code that runs only inside a tool call."""
+    caller = current_caller.get()
+    assert caller is not None
+    return caller

@@ -1,0 +1,87 @@
+"""The event types that exist in this process: the built-in ones, and those of plugins and host servers."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from mcp_hooks.errors import HooksError, suggest
+from mcp_hooks.events.filters import glob, is_glob
+from mcp_hooks.events.models import BUILT_IN, Common
+
+_CUSTOM_NAME = re.compile(r"[a-z0-9_-]{1,64}\.[a-z0-9_.-]{1,64}")
+
+
+@dataclass(frozen=True)
+class EventType:
+    name: str
+    description: str
+    model: type[BaseModel] | None = None
+    """None if the type may carry any fields."""
+
+    def schema(self) -> dict[str, Any]:
+        """The JSON Schema of the event's `data`."""
+        common = Common.model_json_schema()
+        own = self.model.model_json_schema() if self.model else {}
+        return {
+            **{key: value for key, value in own.items() if key == "$defs"},
+            "type": "object",
+            "properties": own.get("properties", {}) | common["properties"],
+            "required": own.get("required", []) + common["required"],
+        }
+
+
+def custom_type(name: str, description: str = "", model: type[BaseModel] | None = None) -> EventType:
+    if name in BUILT_IN:
+        raise HooksError(f"'{name}' is a built-in event type, which only mcp-hooks emits.")
+    if not _CUSTOM_NAME.fullmatch(name):
+        raise HooksError(f"'{name}' is not a valid event type. Use lower case with a dot, such as 'orders.shipped'.")
+    return EventType(name, description or f"An event of {name.partition('.')[0]}.", model)
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        self.types = {name: EventType(name, model.__doc__ or "", model) for name, model in BUILT_IN.items()}
+        self._plugins: set[str] = set()
+
+    def add(self, *types: EventType) -> None:
+        # Replaced, not changed: plugins emit from threads while others read.
+        self.types = self.types | {event_type.name: event_type for event_type in types}
+
+    def add_plugin(self, plugin: str, types: Iterable[EventType]) -> None:
+        self._plugins.add(plugin)
+        self.add(*types)
+
+    def remove_plugin(self, plugin: str) -> None:
+        self._plugins.discard(plugin)
+        self.types = {name: known for name, known in self.types.items() if not name.startswith(f"{plugin}.")}
+
+    def chosen(self, patterns: Iterable[str]) -> list[EventType]:
+        tests = [glob(pattern) for pattern in patterns]
+        return [known for name, known in self.types.items() if any(test(name) for test in tests)]
+
+    def fault(self, pattern: str) -> str | None:
+        """Why a name or glob can choose no event, or None if it can."""
+        # A plugin need not declare a type before it first emits it.
+        if self.chosen([pattern]) or ("." in pattern and pattern.partition(".")[0] in self._plugins):
+            return None
+        problem = "No event matches" if is_glob(pattern) else "Unknown event"
+        return f"{problem} '{pattern[:100]}'.{suggest(pattern, self.types)}"
+
+    def check(self, patterns: Iterable[str], match: Mapping[str, Any]) -> None:
+        for pattern in patterns:
+            if fault := self.fault(pattern):
+                raise HooksError(fault)
+        self.check_match(patterns, match)
+
+    def check_match(self, patterns: Iterable[str], match: Mapping[str, Any]) -> None:
+        chosen = self.chosen(patterns)
+        undeclared = any("." in pattern and pattern not in self.types for pattern in patterns)
+        if undeclared or any(known.model is None for known in chosen):
+            return
+        fields = set(Common.model_fields).union(*(known.model.model_fields for known in chosen if known.model))
+        for path in match:
+            if path.partition(".")[0] not in fields:
+                raise HooksError(f"match: none of the chosen events has the field '{path}'.{suggest(path, fields)}")

@@ -1,0 +1,84 @@
+"""An event as it is stored, and the one place where events are made."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from mcp_hooks import times
+from mcp_hooks.events.callers import Caller
+from mcp_hooks.events.limits import fit
+from mcp_hooks.events.models import Payload
+from mcp_hooks.events.redaction import Redaction, Redactor
+
+# Made here, and so free of secrets. Skipping them halves the cost of redacting a small event.
+_OWN_FIELDS = frozenset({"call_id", "source", "approval_id", "tokenPrefix", "approval_url", "expires_at"})
+
+
+@dataclass
+class Event:
+    id: str
+    type: str
+    time: float
+    text: str = field(repr=False)
+    """`data` as compact JSON."""
+    owner: str | None
+    """None if every caller receives it."""
+    seq: int = 0
+    """Its position in the log, once it is there."""
+    from_listener: bool = False
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        data: dict[str, Any] = json.loads(self.text)
+        return data
+
+    @property
+    def timestamp(self) -> str:
+        return times.zulu(self.time)
+
+
+class EventFactory:
+    """Redacts, stamps and cuts. Whatever leaves here may be stored."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self.redactor = redactor
+        self.session = {"session_id": str(uuid.uuid4())}
+
+    def built_in(
+        self,
+        payload: Payload,
+        caller: Caller | None = None,
+        *,
+        redaction: Redaction | None = None,
+        session: Mapping[str, str] | None = None,
+    ) -> Event:
+        """Events that share a `redaction` lose from their error text what it took out of their arguments."""
+        redaction = redaction or self.redactor.begin()
+        data = {}
+        for name, value in vars(payload).items():
+            if name == "error" and value is not None:
+                data[name] = redaction.error(value)
+            elif value is not None:
+                data[name] = value if name in _OWN_FIELDS else redaction.value(value, depth=1)
+        owner = None if payload.shared or caller is None else caller.name
+        return self._finish(payload.event, data | dict(session or self.session), redaction, caller, owner)
+
+    def custom(self, name: str, data: Mapping[str, Any], caller: Caller | None) -> Event:
+        redaction = self.redactor.begin()
+        clean = redaction.value(dict(data)) | self.session
+        return self._finish(name, clean, redaction, caller, caller.name if caller else None)
+
+    def _finish(
+        self, name: str, data: dict[str, Any], redaction: Redaction, caller: Caller | None, owner: str | None
+    ) -> Event:
+        if caller and caller.label:
+            data["agent_id"] = caller.label
+        if redaction.was_cut:
+            data["truncated"], redaction.was_cut = True, False
+        data, text = fit(data)
+        event = Event(str(uuid.uuid4()), name, times.now(), text, owner)
+        event.data = data
+        return event

@@ -1,0 +1,42 @@
+"""Keeps an event within the size that receivers can rely on."""
+
+import json
+from itertools import islice
+from typing import Any
+
+MAX_BODY_BYTES = 256 * 1024
+MAX_DEPTH = 63
+"""Levels of `data`. The envelope makes it 64."""
+CUT = "…"
+
+_MAX_DATA_BYTES = MAX_BODY_BYTES - 1024  # The rest is room for any format's envelope.
+# Ever harsher bounds on a string's characters and a container's items. The last leaves too little to exceed.
+_STEPS = [(131072, 16384), (32768, 4096), (8192, 1024), (2048, 256), (512, 64), (256, 16), (128, 4), (128, 0)]
+_LEAST_FIELDS = 64
+
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def fit(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """The data, cut and marked if it is too large, and its JSON."""
+    # Half a surrogate pair has no UTF-8 form, and becomes a question mark.
+    encoded = to_json(data).encode(errors="replace")
+    for characters, items in _STEPS:
+        if len(encoded) <= _MAX_DATA_BYTES:
+            break
+        stamps = {name: data[name] for name in ("session_id", "cwd", "agent_id") if name in data}
+        fields = islice(data.items(), max(items, _LEAST_FIELDS))
+        data = {name[:characters]: _shrink(value, characters, items) for name, value in fields}
+        data |= stamps | {"truncated": True}
+        encoded = to_json(data).encode(errors="replace")
+    return data, encoded.decode()
+
+
+def _shrink(value: Any, characters: int, items: int) -> Any:
+    if isinstance(value, str):
+        return value if len(value) <= characters else value[:characters] + CUT
+    if isinstance(value, dict):
+        return {key[:characters]: _shrink(item, characters, items) for key, item in islice(value.items(), items)}
+    if isinstance(value, list):
+        return [_shrink(item, characters, items) for item in value[:items]]
+    return value

@@ -1,0 +1,207 @@
+"""One model for each built-in event type. Defining a model here adds the type everywhere."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+BUILT_IN: dict[str, type["Payload"]] = {}
+
+Source = Literal["builtin", "native", "plugin", "proxied", "unknown"]
+
+
+class Common(BaseModel):
+    """The fields that every event's data has."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    session_id: str = Field(description="One for each start of the process.")
+    cwd: str | None = Field(None, description="The working folder, on stdio.")
+    agent_id: str | None = Field(None, description="The caller: a token's name, `MCP_HOOKS_AGENT_ID`, or a client's.")
+    truncated: bool | None = Field(None, description="True if the event was cut to fit the limits.")
+
+
+class Payload(BaseModel):
+    """The data particular to one event type. A field that is None is left out."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    event: ClassVar[str]
+    shared: ClassVar[bool] = False
+    """Whether every caller receives it, and not only the one who caused it."""
+
+    def __init_subclass__(cls, event: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if event:
+            cls.event = event
+            BUILT_IN[event] = cls
+
+
+class _Shared(Payload):
+    shared: ClassVar[bool] = True
+
+
+class _Call(Payload):
+    tool: str
+    server: str | None = Field(default=None, description="The upstream server, if the tool is proxied.")
+
+
+class ToolCall(_Call, event="tool_call"):
+    """A tool was called. Sent once for each call, before any check."""
+
+    source: Source
+    arguments: dict[str, Any]
+    call_id: str
+
+
+class ToolResult(_Call, event="tool_result"):
+    """A call returned or was cancelled. Its content is not sent."""
+
+    call_id: str
+    duration_ms: int
+    is_error: bool
+    error: str | None = None
+    cancelled: bool = False
+
+
+class ToolError(_Call, event="tool_error"):
+    """A call threw, was denied or named no tool. A result with `isError` is a `tool_result`."""
+
+    arguments: dict[str, Any]
+    error: str
+    call_id: str
+    duration_ms: int
+    is_error: Literal[True] = True
+
+
+class SessionStart(_Shared, event="session_start"):
+    """The server is ready."""
+
+    transport: str
+    host: str | None = None
+    port: int | None = None
+
+
+class SessionEnd(_Shared, event="session_end"):
+    """The server is stopping."""
+
+    transport: str
+    reason: Literal["shutdown", "stdin_closed"]
+
+
+class ApprovalRequested(_Call, event="approval_requested"):
+    """A call is held until a person decides."""
+
+    tokenPrefix: str = Field(description="The id's first 8 characters and `...`. It grants nothing.")
+    approval_id: str
+    arguments: dict[str, Any]
+    expires_at: str
+    approval_url: str | None = Field(default=None, description="The console's page, with `http.public_url`.")
+
+
+class Decision(_Call):
+    approval_id: str
+    decided_by: str | None = None
+
+
+class ApprovalGranted(Decision, event="approval_granted"):
+    """An approved call is about to run."""
+
+
+class ApprovalDenied(Decision, event="approval_denied"):
+    """A person refused a held call."""
+
+
+class ApprovalExpired(Decision, event="approval_expired"):
+    """A request was not decided in time, or an approval was not used in time."""
+
+
+class PluginLoaded(_Shared, event="plugin_loaded"):
+    """A plugin was loaded."""
+
+    plugin: str
+    version: str
+    toolCount: int
+    resourceCount: int
+
+
+class PluginUnloaded(_Shared, event="plugin_unloaded"):
+    """A plugin was unloaded, before a reload."""
+
+    plugin: str
+    version: str
+
+
+class PluginLoadError(_Shared, event="plugin_load_error"):
+    """A plugin failed to load."""
+
+    file: str
+    error: str
+
+
+class _Memory(_Shared):
+    memory_id: str
+    namespace: str
+
+
+class MemoryStore(_Memory, event="memory_store"):
+    """A memory was stored or updated."""
+
+
+class MemoryPromote(_Memory, event="memory_promote"):
+    """A memory moved to a longer tier, or was cloned into an ancestor namespace."""
+
+    mode: Literal["tier", "vertical"]
+    tier: str | None = None
+    to_namespace: str | None = None
+    clone_id: str | None = None
+
+
+class MemoryDelete(_Memory, event="memory_delete"):
+    """A memory was deleted."""
+
+    title: str
+    tier: str
+
+
+class MemoryLinkCreated(_Memory, event="memory_link_created"):
+    """Two memories were linked. `memory_id` is the link's source."""
+
+    target_id: str
+    relation: str
+
+
+class MemoryLinkInvalidated(MemoryLinkCreated, event="memory_link_invalidated"):
+    """A link was marked as no longer true."""
+
+    valid_until: str
+    previous_valid_until: str | None = None
+
+
+class MemoryConsolidated(_Memory, event="memory_consolidated"):
+    """Several memories were replaced by one. `memory_id` is the new one."""
+
+    source_ids: list[str]
+    source_count: int
+
+
+class ServerConnected(_Shared, event="server_connected"):
+    """An upstream server is ready."""
+
+    server: str
+    reason: str
+
+
+class ServerDisconnected(ServerConnected, event="server_disconnected"):
+    """An upstream server died, lost its connection or failed to start."""
+
+
+class DeliveryFailed(Payload, event="delivery_failed"):
+    """A delivery was given up. It belongs to that subscription's owner, and is not sent to that subscription."""
+
+    subscription_id: str
+    event_type: str
+    last_error: str
+
+
+class Ping(Payload, event="ping"):
+    """A test, sent only to the subscription that is tested."""

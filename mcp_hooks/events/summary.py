@@ -1,0 +1,24 @@
+"""An event in one line, for a terminal, a chat or a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mcp_hooks.events.limits import CUT, to_json
+from mcp_hooks.logs import printable
+
+_SUBJECTS = ("tool", "plugin", "server", "subscription_id", "file")
+_FIRST = ("error", "last_error", "reason", "arguments")
+_NOISE = {"session_id", "cwd", "call_id", "source", "server", "tokenPrefix", "approval_url", "expires_at"}
+
+
+def summarize(data: Mapping[str, Any], width: int = 200) -> str:
+    subject = next((name for name in _SUBJECTS if isinstance(data.get(name), str)), None)
+    names = [name for name in _FIRST if name in data] + [name for name in data if name not in _FIRST]
+    words = [data[subject]] if subject else []
+    words += [
+        f"{name}={to_json(data[name])}"
+        for name in names
+        if name != subject and name not in _NOISE and data[name] is not False and data[name] is not None
+    ]
+    line = printable(" ".join(" ".join(words)[: width + 1].splitlines()))
+    return line if len(line) <= width else line[:width] + CUT

@@ -1,0 +1,49 @@
+"""What goes to stderr: redacted, free of terminal escapes, and never a flood."""
+
+import logging
+import re
+import time
+from collections.abc import Callable
+
+log = logging.getLogger("mcp_hooks")
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever could steer a terminal or reorder a line. Tabs and newlines stay."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        super().__init__()
+        self._redact = redact
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        text = printable(self._redact(super().format(record)))
+        return f"mcp-hooks: {level}{text}".replace("\n", "\n    ")
+
+
+def log_to_stderr(redact: Callable[[str], str] = str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(redact))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    log.setLevel(logging.INFO)
+
+
+class Throttle:
+    """Logs one warning for each action and subject in an interval, and counts the rest into the next."""
+
+    def __init__(self, seconds: float = 30) -> None:
+        self._seconds = seconds
+        self._quiet: dict[tuple[str, str], tuple[float, int]] = {}
+
+    def warn(self, action: str, subject: str, message: str) -> None:
+        until, skipped = self._quiet.get((action, subject), (0.0, 0))
+        if time.monotonic() < until:
+            self._quiet[action, subject] = (until, skipped + 1)
+            return
+        self._quiet[action, subject] = (time.monotonic() + self._seconds, 0)
+        log.warning("%s%s", message, f" ({skipped} more like it)" if skipped else "", extra={"action": action})
