@@ -1,0 +1,50 @@
+"""Shares the attempts in flight among subscriptions, so that no receiver slows another."""
+
+import math
+from dataclasses import dataclass
+
+# A receiver that refuses connections fails at once, and a large backlog would spin through it at full speed.
+_PACE_AFTER_FAILURES = 20
+_PACE_SECONDS = 0.01
+
+
+@dataclass(slots=True)
+class Lane:
+    """What the worker knows about one subscription."""
+
+    due_at: float = math.inf
+    in_flight: int = 0
+    proven: bool = False
+    """Whether its last attempt succeeded. Until then it has one attempt of its own, outside the pool."""
+    ordered: bool = False
+    failures: int = 0
+    rests_until: float = 0
+
+    @property
+    def ready_at(self) -> float:
+        return max(self.due_at, self.rests_until)
+
+    def finished(self, succeeded: bool, now: float) -> None:
+        self.in_flight -= 1
+        self.proven = succeeded
+        self.failures = 0 if succeeded else self.failures + 1
+        if self.failures >= _PACE_AFTER_FAILURES:
+            self.rests_until = now + _PACE_SECONDS
+        if self.ordered or not succeeded:
+            self.due_at = 0  # The next claim learns from the database when it is really due.
+
+
+def share(lanes: dict[str, Lane], concurrency: int, now: float) -> dict[str, int]:
+    """How many attempts each lane may start. One with none in flight may always start one."""
+    pooled = [lane for lane in lanes.values() if lane.proven and (lane.in_flight or lane.ready_at <= now)]
+    free = concurrency - sum(max(lane.in_flight, 1) for lane in pooled)
+    fair = max(1, concurrency // max(1, len(pooled)))
+    grants = {}
+    for subscription_id, lane in lanes.items():
+        if lane.ready_at > now:
+            continue
+        extra = max(0, min(free, fair - max(lane.in_flight, 1))) if lane.proven and not lane.ordered else 0
+        free -= extra
+        if count := extra + (lane.in_flight == 0):
+            grants[subscription_id] = count
+    return grants

@@ -1,0 +1,59 @@
+"""The settings that a subscription has, whichever door it came through. None of them is secret."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from mcp_hooks.delivery.formats import FORMATS
+from mcp_hooks.errors import suggest
+from mcp_hooks.events.filters import Filter, event_names
+
+_YEAR = 365 * 86400
+
+
+def _read_events(value: Any) -> list[str]:
+    if not isinstance(value, str) and not (isinstance(value, list) and all(isinstance(name, str) for name in value)):
+        raise ValueError("should be a list of event names, or one string with commas")
+    if not (names := event_names(value)):
+        raise ValueError('names no event; "*" is every event')
+    return names
+
+
+def _check_match(match: dict[str, Any]) -> dict[str, Any]:
+    for path, value in match.items():
+        if value == [] or any(
+            isinstance(v, dict | list | None) for v in (value if isinstance(value, list) else [value])
+        ):
+            raise ValueError(f"'{path}' needs a value, a glob or a list of them; reach inside with '{path}.<key>'")
+    return match
+
+
+def _known_format(name: str) -> str:
+    name = name.strip().lower()
+    if name not in FORMATS:
+        raise ValueError(f"unknown format '{name[:50]}'.{suggest(name, FORMATS)}")
+    return name
+
+
+EventNames = Annotated[list[str], BeforeValidator(_read_events), Field(max_length=200)]
+Match = Annotated[dict[str, Any], AfterValidator(_check_match), Field(max_length=50)]
+FormatName = Annotated[str, AfterValidator(_known_format), Field(json_schema_extra={"enum": list(FORMATS)})]
+Seconds = Annotated[float, Field(ge=0, le=_YEAR)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    events: EventNames = Field(description="Event names or globs.")
+    namespace_filter: str | None = Field(default=None, description="Only this namespace: a name or a glob.")
+    agent_filter: str | None = Field(default=None, description="Only this `agent_id`: a name or a glob.")
+    match: Match = Field(default={}, description="Fields of `data` to values or globs.")
+    format: FormatName | None = Field(default=None, description="The wire format. The default follows the secret.")
+    require_ack: bool | None = Field(default=None, description="Whether success needs an ACK body.")
+    retry_schedule: list[Seconds] | None = Field(default=None, description="Seconds to wait between attempts.")
+    timeout: Seconds | None = Field(default=None, gt=0, description="Seconds that one attempt may take.")
+    ordered: bool = Field(default=False, description="One delivery at a time, in order of emission.")
+    sign_timestamp: bool = Field(default=True, description="False signs the body alone (`evokore`, `ai-memory`).")
+
+    def to_filter(self) -> Filter:
+        return Filter(self.events, self.match, self.namespace_filter, self.agent_filter)

@@ -1,0 +1,108 @@
+"""Knows every subscription, and matches events to them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from mcp_hooks.delivery.options import Options
+from mcp_hooks.delivery.subscription import Endpoint, Subscription
+from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.events.event import Event
+from mcp_hooks.events.filters import field_text
+from mcp_hooks.store import log, queue, subscriptions
+from mcp_hooks.store.database import Tx
+from mcp_hooks.store.subscriptions import Record
+from mcp_hooks.store.vault import Vault
+
+
+class _Index:
+    """The subscriptions to one event type, arranged so that those for another tool or caller cost nothing."""
+
+    def __init__(self, wanting: Iterable[Subscription]) -> None:
+        self._general: dict[str | None, list[Subscription]] = defaultdict(list)
+        self._exact: dict[str, dict[str | None, list[Subscription]]] = defaultdict(lambda: defaultdict(list))
+        for subscription in wanting:
+            if condition := subscription.filter.exact_condition():
+                self._exact[condition[0]][condition[1]].append(subscription)
+            else:
+                self._general[None if subscription.owner.admin else subscription.owner.name].append(subscription)
+
+    def candidates(self, event: Event) -> Iterator[Subscription]:
+        for owner in self._general if event.owner is None else (None, event.owner):
+            yield from self._general.get(owner, ())
+        for path, by_value in self._exact.items():
+            yield from by_value.get(field_text(event.data, path), ())
+
+
+class Snapshot:
+    """The subscriptions at one revision."""
+
+    def __init__(self, revision: str | None, known: Iterable[Subscription]) -> None:
+        self.revision = revision
+        self.by_id = {subscription.id: subscription for subscription in known}
+        self._indexes: dict[str, _Index] = {}
+
+    def matching(self, event: Event) -> Iterator[Subscription]:
+        if event.type not in self._indexes:
+            wanting = (s for s in self.by_id.values() if s.matched_here and s.filter.wants_type(event.type))
+            self._indexes[event.type] = _Index(wanting)
+        about = event.data.get("subscription_id") if event.type == "delivery_failed" else None
+        for each in self._indexes[event.type].candidates(event):
+            if each.id != about and each.owner.receives(event.owner) and each.filter.wants_data(event.data):
+                yield each
+
+
+class Registry:
+    def __init__(self, declared: Sequence[Subscription], admins_by_token: Mapping[str, bool], vault: Vault) -> None:
+        self._declared = {subscription.id: subscription for subscription in declared}
+        self._tokens = admins_by_token
+        self._vault = vault
+        self.snapshot = Snapshot(None, ())
+        """The newest that this process has seen."""
+
+    def current(self, tx: Tx, revision: str | None = None) -> Snapshot:
+        revision = log.state(tx).revision if revision is None else revision
+        snapshot = self.snapshot
+        if snapshot.revision != revision:
+            snapshot = self.snapshot = Snapshot(revision, map(self._load, subscriptions.every(tx)))
+        return snapshot
+
+    def publish(self, tx: Tx, events: Sequence[Event]) -> set[str]:
+        """Log events together with their deliveries. Returns the ids of the subscriptions that have new work."""
+        snapshot = self.current(tx, log.append(tx, events))
+        wanted = [(subscription.id, event.seq) for event in events for subscription in snapshot.matching(event)]
+        queue.add(tx, wanted)
+        return {subscription_id for subscription_id, _ in wanted}
+
+    def stale_declarations(self, tx: Tx) -> list[tuple[Subscription, Record | None]]:
+        """The config's subscribers whose rows are missing or out of date."""
+        stale = []
+        for declared in self._declared.values():
+            record, columns = subscriptions.get(tx, declared.id), declared.columns(self._vault)
+            # A held entry is only partly known, so it does not replace what a fuller start stored.
+            if record is None or (not declared.held and any(getattr(record, k) != v for k, v in columns.items())):
+                stale.append((declared, record))
+        return stale
+
+    def _load(self, record: Record) -> Subscription:
+        if record.kind == "config" and record.id in self._declared:
+            return replace(self._declared[record.id], paused=record.paused)
+        options = Options.model_validate_json(record.options)
+        stored = Subscription(
+            record.id,
+            record.kind,
+            options,
+            record.target,
+            None,
+            OPERATOR,
+            paused=record.paused,
+            expires_at=record.expires_at,
+        )
+        if record.endpoint is None:
+            return replace(stored, held="it is not in this config", matched_here=False)
+        has_token = bool(record.has_token)
+        owner = Caller(record.owner, admin=has_token and self._tokens.get(record.owner, False), has_token=has_token)
+        if not (secret_half := self._vault.unseal(record.endpoint)):
+            return replace(stored, owner=owner, held="it was stored under another secret key")
+        held = "its owner's token is not in the config" if has_token and record.owner not in self._tokens else None
+        return replace(stored, owner=owner, endpoint=Endpoint.from_json(secret_half), held=held)

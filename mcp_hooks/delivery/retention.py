@@ -1,0 +1,63 @@
+"""Keeps the database within its limits: the age of history, and the backlog of a model's subscription."""
+
+import asyncio
+from functools import partial
+
+from mcp_hooks import times
+from mcp_hooks.delivery.registry import Registry
+from mcp_hooks.delivery.settlement import Settlement
+from mcp_hooks.store import deliveries, log, queue, subscriptions
+from mcp_hooks.store.database import Database, Tx
+
+MAX_BACKLOG = 100_000
+_BATCH = 200
+
+
+class Retention:
+    def __init__(self, database: Database, registry: Registry, settlement: Settlement, days: float) -> None:
+        self._database = database
+        self._registry = registry
+        self._settlement = settlement
+        self.seconds = days * 86400
+
+    async def prune(self) -> None:
+        cutoff = times.now() - self.seconds
+        before = await self._database.read(lambda tx: log.seq_before(tx, cutoff)) + 1
+        after = 0  # From the start: events that were kept for a dead letter may be free by now.
+        while upto := await self._database.read(partial(log.window_end, after=after, before=before, limit=_BATCH)):
+            await self._database.write(partial(self._prune_window, after, upto, cutoff))
+            await asyncio.sleep(queue.BREATH_SECONDS)
+            after = upto
+
+    async def trim_backlogs(self) -> None:
+        for backlog in await self._database.read(queue.backlogs):
+            while backlog["pending_count"] > MAX_BACKLOG and await self._database.write(
+                partial(self._trim, backlog["id"])
+            ):
+                await asyncio.sleep(queue.BREATH_SECONDS)
+
+    def _prune_window(self, after: int, upto: int, cutoff: float, tx: Tx) -> None:
+        known = self._registry.current(tx).by_id
+        rows = deliveries.outside_dlq(tx, after, upto)
+        # A redelivery starts its own clock, so that an old dead letter gets its attempts.
+        old = [row for row in rows if row["waiting_since"] < cutoff]
+        finished = [row["id"] for row in old if row["status"] != "pending"]
+        for delivery in deliveries.by_ids(tx, [row["id"] for row in old if row["status"] == "pending"]):
+            if subscription := known.get(delivery.subscription_id):
+                error = delivery.last_error or "timeout: it was not delivered within delivery.retention_days"
+                self._settlement.give_up(tx, subscription, delivery, error)
+            else:
+                finished.append(delivery.id)
+        deliveries.delete(tx, finished)
+        log.prune(tx, after, upto)
+        subscriptions.prune_activity(tx, cutoff)
+
+    def _trim(self, subscription_id: str, tx: Tx) -> bool:
+        record = subscriptions.get(tx, subscription_id)
+        if record is None or record.kind == "config" or record.pending_count <= MAX_BACKLOG:
+            return False
+        subscription = self._registry.current(tx).by_id[subscription_id]
+        for delivery in deliveries.oldest_pending(tx, subscription_id, min(record.pending_count - MAX_BACKLOG, _BATCH)):
+            error = delivery.last_error or f"timeout: more than {MAX_BACKLOG} deliveries were waiting"
+            self._settlement.give_up(tx, subscription, delivery, error)
+        return True

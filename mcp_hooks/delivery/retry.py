@@ -1,0 +1,36 @@
+"""When a failed delivery is tried again."""
+
+import random
+from dataclasses import dataclass
+
+from mcp_hooks.delivery.formats import LONG_SCHEDULE
+from mcp_hooks.delivery.sender import Outcome
+from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.store.deliveries import Delivery
+
+
+@dataclass(frozen=True)
+class Retry:
+    due_at: float
+    step: int
+    pause: bool = False
+
+
+def plan(subscription: Subscription, delivery: Delivery, outcome: Outcome, now: float) -> Retry | None:
+    """None means give up."""
+    wire_format = subscription.format
+    if outcome.kind == "ssrf-rejected" or outcome.http_status in wire_format.final_statuses:
+        return None
+    if delivery.event.type == "ping":
+        return None
+    if outcome.http_status == 410 and wire_format.pauses_when_gone:
+        return Retry(now, delivery.step, pause=True)
+    not_before = now + outcome.retry_after
+    if delivery.resume_at is not None and delivery.resume_at > outcome.started_at:
+        return Retry(max(delivery.resume_at, not_before), delivery.step)  # It was early, so the schedule stands.
+    own = subscription.options.retry_schedule
+    schedule = wire_format.schedule if own is None else own
+    if delivery.step >= len(schedule):
+        return None
+    jitter = random.uniform(0.9, 1.1) if schedule is LONG_SCHEDULE else 1
+    return Retry(max(now + schedule[delivery.step] * jitter, not_before), delivery.step + 1)

@@ -1,0 +1,138 @@
+"""One attempt: format, sign, POST, and judge the answer."""
+
+import json
+import os
+import socket
+import ssl
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+import anyio
+import httpx2
+
+from mcp_hooks.delivery.connections import Connections
+from mcp_hooks.delivery.guard import AddressRefused
+from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.store.deliveries import Delivery
+
+MAX_REPLY_BYTES = 64 * 1024
+MAX_RETRY_AFTER = 3600
+_HOW_TO_ACK = 'Answer 2xx with {"status":"ack","correlation_id":<the one sent>}, or set require_ack: false.'
+
+
+@dataclass(slots=True)
+class Outcome:
+    started_at: float
+    seconds: float = 0
+    error: str | None = None
+    """Begins with a stable word, and never quotes the reply. None on success."""
+    http_status: int | None = None
+    retry_after: float = 0
+    reply: bytes = b""
+
+    @property
+    def kind(self) -> str:
+        """`ack`, or the first word of the error."""
+        return self.error.split()[0].rstrip(":") if self.error else "ack"
+
+
+async def attempt(connections: Connections, subscription: Subscription, delivery: Delivery) -> Outcome:
+    assert subscription.endpoint
+    wire_format = subscription.format
+    body = wire_format.body(delivery).encode(errors="replace")
+    signed = wire_format.headers(
+        delivery, body, subscription.endpoint.signing_keys(), subscription.options.sign_timestamp
+    )
+    outcome = await post(connections, subscription, signed, body, needs_reply=subscription.require_ack)
+    if subscription.require_ack and not outcome.error:
+        outcome.error = _ack_fault(outcome.reply, wire_format.message_id(delivery))
+    return outcome
+
+
+async def post(
+    connections: Connections, subscription: Subscription, headers: Mapping[str, str], body: bytes, *, needs_reply: bool
+) -> Outcome:
+    endpoint = subscription.endpoint
+    assert endpoint
+    outcome, start = Outcome(time.time()), time.monotonic()
+    timeout = subscription.options.timeout or subscription.format.timeout
+    decided = False
+    try:
+        with anyio.fail_after(timeout) as limit:
+            trusted = subscription.kind == "config"
+            headers = {**endpoint.headers, **headers}
+            response = await connections.post(endpoint.parsed, headers, body, trusted=trusted, timeout=timeout)
+            try:
+                _judge_status(outcome, response)
+                if decided := bool(outcome.error) or not needs_reply:
+                    # The rest is read only so that the connection can be used again.
+                    limit.deadline = min(limit.deadline, anyio.current_time() + 0.5)
+                outcome.reply = await _read(response)
+            finally:
+                await response.aclose()
+    except AddressRefused as refusal:
+        outcome.error = f"ssrf-rejected: {refusal}"
+    except (TimeoutError, httpx2.TimeoutException):
+        outcome.error = outcome.error if decided else f"timeout after {timeout:g} s"
+    except (OSError, httpx2.TransportError) as error:
+        outcome.error = outcome.error if decided else f"network: {_network_fault(error)}"
+    outcome.seconds = time.monotonic() - start
+    return outcome
+
+
+async def _read(response: httpx2.Response) -> bytes:
+    assert isinstance(response.stream, httpx2.AsyncByteStream)
+    reply = b""
+    async for chunk in response.stream:
+        reply += chunk
+        if len(reply) >= MAX_REPLY_BYTES:
+            break
+    return reply[:MAX_REPLY_BYTES]
+
+
+def _judge_status(outcome: Outcome, response: httpx2.Response) -> None:
+    status = outcome.http_status = response.status_code
+    if not 200 <= status < 300:
+        outcome.error = f"http-{status}" + (" (redirects are not followed)" if 300 <= status < 400 else "")
+        outcome.retry_after = retry_after(response.headers.get("retry-after", ""))
+
+
+def retry_after(header: str) -> float:
+    with suppress(ValueError, OverflowError):
+        seconds = int(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
+        return max(0, min(seconds, MAX_RETRY_AFTER))
+    return 0
+
+
+def _ack_fault(reply: bytes, message_id: str) -> str | None:
+    try:
+        ack = json.loads(reply)
+    except (ValueError, RecursionError):
+        ack = None
+    if not isinstance(ack, dict):
+        return f"ack-decode: the reply is not a JSON object. {_HOW_TO_ACK}"
+    if ack.get("status") != "ack":
+        return f'ack-status: the reply\'s status is not "ack". {_HOW_TO_ACK}'
+    if ack.get("correlation_id") != message_id:
+        return f"ack-corr-mismatch: the reply has another correlation_id, or none. {_HOW_TO_ACK}"
+    return None
+
+
+def _network_fault(error: BaseException) -> str:
+    """Worded here, because the libraries' messages can quote what the receiver sent."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ssl.SSLError):
+            reason = getattr(cause, "verify_message", None) or getattr(cause, "reason", None) or "handshake"
+            return f"TLS failed ({reason})"
+        if isinstance(cause, socket.gaierror):
+            return "the host name did not resolve"
+        if isinstance(cause, OSError) and cause.errno:
+            return os.strerror(cause.errno).lower()
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
+    if isinstance(error, httpx2.ProtocolError):
+        return "the receiver closed the connection, or did not speak HTTP"
+    return "the connection failed"

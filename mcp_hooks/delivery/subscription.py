@@ -1,0 +1,115 @@
+"""A subscription as the running process knows it."""
+
+import base64
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import httpx2
+
+from mcp_hooks.delivery.formats import FORMATS, Format
+from mcp_hooks.delivery.guard import parse_url
+from mcp_hooks.delivery.options import Options
+from mcp_hooks.errors import HooksError
+from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.events.filters import Filter
+from mcp_hooks.signatures import STANDARD_PREFIX
+from mcp_hooks.store.vault import Vault
+
+ROTATION_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """The secret half of a subscription. It holds signing keys, never the secrets that they came from."""
+
+    url: str = field(repr=False)
+    keys: Sequence[bytes] = field(default=(), repr=False)
+    """Newest first."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    older_keys_until: float | None = None
+
+    @cached_property
+    def parsed(self) -> httpx2.URL:
+        return parse_url(self.url)
+
+    def signing_keys(self) -> Sequence[bytes]:
+        return self.keys[:1] if self.older_keys_until and time.time() > self.older_keys_until else self.keys
+
+    def rotated(self, key: bytes) -> "Endpoint":
+        return Endpoint(self.url, [key, *self.keys[:1]], older_keys_until=time.time() + ROTATION_SECONDS)
+
+    def to_json(self) -> dict[str, Any]:
+        keys = [base64.b64encode(key).decode() for key in self.keys]
+        return {"url": self.url, "keys": keys, "headers": dict(self.headers), "older_keys_until": self.older_keys_until}
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Endpoint":
+        keys = [base64.b64decode(key) for key in value["keys"]]
+        return cls(value["url"], keys, value["headers"], value["older_keys_until"])
+
+
+def default_format(secret: str | None, otherwise: str) -> str:
+    return "standard" if secret and secret.startswith(STANDARD_PREFIX) else otherwise
+
+
+def derive_keys(wire_format: Format, secrets: Sequence[str]) -> list[bytes]:
+    try:
+        return [wire_format.scheme.key(secret) for secret in secrets] if wire_format.scheme else []
+    except ValueError as error:
+        raise HooksError(str(error)) from None
+
+
+@dataclass(frozen=True)
+class Subscription:
+    id: str
+    kind: str
+    """The door it came through: `config` or `tool`."""
+    options: Options
+    target: str
+    """The URL's scheme and host, which may be shown."""
+    endpoint: Endpoint | None
+    owner: Caller = OPERATOR
+    held: str | None = None
+    """Why this process cannot send for it."""
+    paused: str | None = None
+    matched_here: bool = True
+    """False for a config subscriber that only another process declares."""
+    expires_at: float | None = None
+
+    @cached_property
+    def filter(self) -> Filter:
+        return self.options.to_filter()
+
+    @property
+    def format_name(self) -> str:
+        return self.options.format or "standard"
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.format_name]
+
+    @property
+    def require_ack(self) -> bool:
+        return self.format.require_ack if self.options.require_ack is None else self.options.require_ack
+
+    @property
+    def sendable(self) -> bool:
+        return not (self.held or self.paused)
+
+    def columns(self, vault: Vault) -> dict[str, Any]:
+        """What the store keeps of it."""
+        secret_half = self.endpoint.to_json() if self.endpoint else None
+        return {
+            "id": self.id,
+            "kind": self.kind,
+            "owner": self.owner.name,
+            "has_token": int(self.owner.has_token),
+            "options": self.options.model_dump_json(include=set(Options.model_fields)),
+            "target": self.target,
+            "endpoint": None if self.kind == "config" else vault.seal(secret_half),
+            "fingerprint": vault.digest(secret_half) if secret_half and self.kind == "config" else None,
+            "expires_at": self.expires_at,
+        }

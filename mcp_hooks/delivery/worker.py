@@ -1,0 +1,204 @@
+"""Claims due deliveries, runs their attempts, and has the outcomes recorded."""
+
+import asyncio
+import math
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+from mcp_hooks.delivery import sender
+from mcp_hooks.delivery.connections import Connections
+from mcp_hooks.delivery.lanes import Lane, share
+from mcp_hooks.delivery.registry import Registry
+from mcp_hooks.delivery.settlement import Finished, Settlement
+from mcp_hooks.delivery.stats import Stats
+from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.errors import StoreError
+from mcp_hooks.logs import Throttle, log
+from mcp_hooks.store import queue
+from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.tasks import Bell, Tasks
+
+SURVEY_SECONDS = 0.5
+_RENEW_SECONDS = queue.LEASE_SECONDS / 4
+_LINGER_SECONDS = 0.02  # How long an outcome waits to share a transaction with the next claim.
+
+Claims = dict[str, tuple[Subscription, list[Delivery], float | None]]
+"""For each lane: its subscription, what was claimed, and when the next delivery is due."""
+
+
+class Worker:
+    def __init__(
+        self,
+        database: Database,
+        registry: Registry,
+        connections: Connections,
+        settlement: Settlement,
+        stats: Stats,
+        concurrency: int,
+    ) -> None:
+        self.id = uuid.uuid4().hex
+        self._database = database
+        self._registry = registry
+        self._connections = connections
+        self._settlement = settlement
+        self._stats = stats
+        self._concurrency = concurrency
+        self._lanes: dict[str, Lane] = defaultdict(Lane)
+        self._leased: set[int] = set()
+        self._finished: list[Finished] = []
+        self._recovered: set[str] = set()
+        self._attempts = Tasks()
+        self._bell = Bell()
+        self._turned = Bell()
+        self._survey_at = self._renew_at = 0.0
+        self._settle_at = math.inf
+        self._throttle = Throttle()
+
+    def wake(self, subscription_ids: Iterable[str]) -> None:
+        """These subscriptions have new work."""
+        for subscription_id in subscription_ids:
+            self._lanes[subscription_id].due_at = 0
+            self._bell.ring()
+
+    def survey_soon(self) -> None:
+        """There may be new work anywhere."""
+        self._survey_at = 0
+        self._bell.ring()
+
+    async def drain(self) -> None:
+        """Wait until nothing is due and nothing is in flight."""
+        quiet_surveys = 0
+        while quiet_surveys < 2:  # The last outcome may have queued more, which only the next survey finds.
+            self.survey_soon()
+            await self._turned.wait(self._turned.rings)
+            while self._busy():
+                quiet_surveys = 0
+                await self._turned.wait(self._turned.rings)
+            quiet_surveys += 1
+
+    async def run(self) -> None:
+        while True:
+            heard = self._bell.rings
+            try:
+                await self._turn()
+            except StoreError as error:
+                self._throttle.warn("store_unavailable", "", f"{error} Deliveries wait until it is back.")
+                self._survey_at = 0
+                await asyncio.sleep(0.25)
+            self._turned.ring()
+            await self._bell.wait(heard, self._nap())
+
+    async def stop(self) -> None:
+        """After `run` has ended: record what finished, and hand the rest to whoever comes next."""
+
+        def hand_over(tx: Tx) -> None:
+            self._settlement.settle(tx, self.id, self._finished)
+            queue.release(tx, self.id, list(self._leased))
+
+        await self._attempts.cancel()
+        if self._leased:
+            with suppress(StoreError):  # Then the leases run out by themselves.
+                await self._database.write(hand_over, wait=0.2)
+
+    def _busy(self) -> bool:
+        now = time.time()
+        due = any(lane.due_at <= now for lane in self._lanes.values())
+        return bool(due or self._leased or self._recovered or self._survey_at == 0)
+
+    def _nap(self) -> float:
+        now = time.time()
+        if share(self._lanes, self._concurrency, now):
+            return 0
+        coming = (lane.ready_at for lane in self._lanes.values() if lane.ready_at > now)
+        return min(SURVEY_SECONDS, max(0.001, min(self._survey_at, self._settle_at, *coming) - now))
+
+    async def _turn(self) -> None:
+        if not time.time() < self._survey_at <= time.time() + SURVEY_SECONDS:
+            await self._survey()
+        now = time.time()
+        grants = share(self._lanes, self._concurrency, now)
+        if not grants and now < self._settle_at:
+            return
+        for subscription_id in grants:
+            self._lanes[subscription_id].due_at = math.inf  # Before the claim, so that a wake during it is kept.
+        finished = self._finished[:]
+        transact = self._database.write if finished else self._database.lease
+        recovered, claims = await transact(partial(self._settle_and_claim, finished, grants))
+        del self._finished[: len(finished)]
+        self._leased.difference_update(each.delivery.id for each in finished)
+        self._settle_at = now + _LINGER_SECONDS if self._finished else math.inf
+        if recovered - self._recovered:
+            self._recovered |= recovered
+            self._survey_at = min(self._survey_at, now + 0.1)
+        for subscription, deliveries, next_due in claims.values():
+            self._start(subscription, deliveries, next_due)
+
+    def _settle_and_claim(self, finished: list[Finished], grants: dict[str, int], tx: Tx) -> tuple[set[str], Claims]:
+        recovered = self._settlement.settle(tx, self.id, finished)
+        known = self._registry.current(tx).by_id if grants else {}
+        claims: Claims = {}
+        for subscription_id, count in grants.items():
+            if (subscription := known.get(subscription_id)) and subscription.sendable:
+                ordered = subscription.options.ordered
+                claimed = queue.claim(tx, self.id, subscription_id, 1 if ordered else count, ordered)
+                next_due = 0 if len(claimed) == count else queue.next_due(tx, subscription_id, ordered)
+                claims[subscription_id] = subscription, claimed, next_due
+        return recovered, claims
+
+    def _start(self, subscription: Subscription, deliveries: list[Delivery], next_due: float | None) -> None:
+        lane = self._lanes[subscription.id]
+        lane.ordered = subscription.options.ordered
+        if next_due is not None:
+            lane.due_at = min(lane.due_at, next_due)
+            if not deliveries and next_due <= time.time():  # Due, but another process has it in hand.
+                lane.rests_until = time.time() + 0.05
+        for delivery in deliveries:
+            if delivery.id not in self._leased:  # It is, if the database was away for longer than a lease.
+                self._leased.add(delivery.id)
+                lane.in_flight += 1
+                self._attempts.start(self._attempt(lane, subscription, delivery))
+
+    async def _attempt(self, lane: Lane, subscription: Subscription, delivery: Delivery) -> None:
+        try:
+            outcome = await sender.attempt(self._connections, subscription, delivery)
+        except Exception as error:
+            log.exception("An attempt for %s failed unexpectedly.", subscription.id)
+            outcome = sender.Outcome(time.time(), error=f"network: unexpected {type(error).__name__}")
+        now = time.time()
+        self._stats.attempts[outcome.kind] += 1
+        self._stats.attempt_seconds.observe(outcome.seconds)
+        if not outcome.error:
+            self._stats.delivery_seconds.observe(now - delivery.event.time)
+        lane.finished(not outcome.error, now)
+        self._finished.append(Finished(subscription, delivery, outcome))
+        self._settle_at = min(self._settle_at, now + _LINGER_SECONDS)
+        self._bell.ring()
+
+    async def _survey(self) -> None:
+        """The slow beat: renew leases, hurry recovered receivers' backlogs, and find other processes' work."""
+        self._survey_at = time.time() + SURVEY_SECONDS
+        if self._leased and time.monotonic() >= self._renew_at:
+            ids = list(self._leased)
+            await self._database.lease(lambda tx: queue.renew(tx, self.id, ids))
+            self._renew_at = time.monotonic() + _RENEW_SECONDS
+        for subscription_id in list(self._recovered):
+            hurry = partial(queue.try_early, subscription_id=subscription_id)
+            if await self._database.write(hurry) < queue.BATCH:
+                self._recovered.discard(subscription_id)
+        for subscription_id, due_at in (await self._database.read(self._find_due)).items():
+            lane = self._lanes[subscription_id]
+            lane.due_at = min(lane.due_at, due_at)
+        known = self._registry.snapshot.by_id
+        for subscription_id in [key for key, lane in self._lanes.items() if key not in known and not lane.in_flight]:
+            del self._lanes[subscription_id]
+
+    def _find_due(self, tx: Tx) -> dict[str, float]:
+        known = self._registry.current(tx).by_id
+        waiting = (known[row["id"]] for row in queue.backlogs(tx))
+        due = {each.id: queue.next_due(tx, each.id, each.options.ordered) for each in waiting if each.sendable}
+        return {subscription_id: due_at for subscription_id, due_at in due.items() if due_at is not None}

@@ -1,0 +1,171 @@
+"""The narrow interface that both engines stand behind: run a function in a transaction."""
+
+import asyncio
+import random
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, TypeVar
+
+from mcp_hooks.errors import ConfigError, StoreError
+from mcp_hooks.store import statements
+from mcp_hooks.tasks import Bell
+
+T = TypeVar("T")
+Row = dict[str, Any]
+Mode = Literal["read", "write", "lease"]
+
+PATIENT_SECONDS = 15
+"""How long a start or a person's command waits for a busy database."""
+
+
+class BusyError(StoreError):
+    """Nothing was committed, and another try may work."""
+
+
+class Tx:
+    """One transaction. The functions of this package take it first, so callers can combine them atomically."""
+
+    def __init__(self, database: "Database", cursor: Any) -> None:
+        self._database = database
+        self._cursor = cursor
+        self.announce = False
+        """Whether the commit gives waiting workers and readers something new."""
+        self.after_commit: list[Callable[[], None]] = []
+        """Called on the event loop, and only if the transaction commits."""
+
+    def rows(self, name: str, /, **values: Any) -> list[Row]:
+        if not self._execute(name, values):
+            return []
+        columns = [column[0] for column in self._cursor.description]
+        return [dict(zip(columns, row, strict=True)) for row in self._cursor.fetchall()]
+
+    def row(self, name: str, /, **values: Any) -> Row | None:
+        return next(iter(self.rows(name, **values)), None)
+
+    def value(self, name: str, /, **values: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self._cursor.fetchall() if self._execute(name, values) else None
+        return rows[0][0] if rows else None
+
+    def run(self, name: str, /, **values: Any) -> int:
+        """Returns how many rows changed."""
+        return int(self._cursor.rowcount) if self._execute(name, values) else 0
+
+    def run_each(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self._cursor.executemany(statements.statement(name, self._database.engine, ()), rows)
+
+    def run_sql(self, sql: str) -> None:
+        self._cursor.execute(sql)
+
+    def _execute(self, name: str, values: dict[str, Any]) -> bool:
+        present = tuple(word for word in statements.conditions(name) if values.get(word) is not None)
+        if sql := statements.statement(name, self._database.engine, present):
+            self._cursor.execute(sql, self._database.bind(values))
+        return bool(sql)
+
+
+def storable(text: str) -> str:
+    """PostgreSQL holds no NUL, and neither engine holds half a surrogate pair."""
+    return (
+        text.replace("\0", "\ufffd")
+        if text.isascii()
+        else text.encode(errors="replace").decode().replace("\0", "\ufffd")
+    )
+
+
+class Database(ABC):
+    """Writes take turns, on both engines, so positions in the log commit in order and counters stay exact."""
+
+    engine: str
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        """Where the database is, without any password."""
+        self.changed = Bell()
+        """Rings after this process announces a commit."""
+        self.changed_elsewhere = Bell()
+        """Rings when the engine reports another process's commit. SQLite never does, so waiters also poll."""
+        self._threads = ThreadPoolExecutor(4, thread_name_prefix="mcp-hooks-db")
+        self._connections: dict[int, Any] = {}
+
+    async def read(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
+        return await self._retry("read", work, wait)
+
+    async def write(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
+        """`work` may be run again after a rollback. Raises StoreError after `wait` seconds."""
+        return await self._retry("write", work, wait)
+
+    async def lease(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
+        """A write that only claims, renews or releases deliveries. On PostgreSQL it need not wait its turn."""
+        return await self._retry("lease", work, wait)
+
+    async def open(self) -> None:
+        steps = statements.migrations(self.engine)
+        if await self.read(_version) != len(steps):
+            await self.write(lambda tx: self._migrate(tx, steps), wait=PATIENT_SECONDS)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+    @abstractmethod
+    async def watch(self) -> None:
+        """Ring `changed_elsewhere` for as long as this runs, if the engine can."""
+
+    @abstractmethod
+    def bind(self, values: dict[str, Any]) -> dict[str, Any]:
+        """A statement's parameters, as the driver takes them."""
+
+    @abstractmethod
+    def _connect(self) -> Any: ...
+
+    @abstractmethod
+    def _transact(self, mode: Mode, work: Callable[[Tx], T]) -> tuple[T, Tx]:
+        """Try once. Returns the result and the committed transaction, or raises StoreError."""
+
+    def _connection(self) -> Any:
+        thread = threading.get_ident()
+        if thread not in self._connections:
+            self._connections[thread] = self._connect()
+        return self._connections[thread]
+
+    async def _try(self, mode: Mode, work: Callable[[Tx], T]) -> tuple[T, Tx]:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, mode, work)
+
+    async def _retry(self, mode: Mode, work: Callable[[Tx], T], wait: float) -> T:
+        deadline, pause = time.monotonic() + wait, 0.001
+        while True:
+            try:
+                result, tx = await self._try(mode, work)
+            except BusyError:
+                if time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(pause * random.uniform(1, 2))
+                pause = min(pause * 1.5, 0.01)
+            else:
+                if tx.announce:
+                    self.changed.ring()
+                for callback in tx.after_commit:
+                    callback()
+                return result
+
+    def _migrate(self, tx: Tx, steps: list[list[str]]) -> None:
+        version = _version(tx)  # Again, because another process may have migrated since.
+        if version > len(steps):
+            raise ConfigError(
+                f"The database {self.label} was made by a newer mcp-hooks (format {version}; this one knows "
+                f"{len(steps)}). Upgrade mcp-hooks. The database was not changed."
+            )
+        for step in steps[version:]:
+            for sql in step:
+                tx.run_sql(sql)
+        tx.run("set_version", version=len(steps))
+
+
+def _version(tx: Tx) -> int:
+    return int(tx.value("get_version")) if tx.value("has_schema") else 0

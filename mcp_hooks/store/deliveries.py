@@ -1,0 +1,111 @@
+"""The record of deliveries: what was sent to whom, and how each attempt went."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from mcp_hooks.events.event import Event
+from mcp_hooks.store import log, subscriptions
+from mcp_hooks.store.database import Row, Tx
+
+STATUSES = ("pending", "ack", "dead", "failed")
+
+
+@dataclass(slots=True)
+class Delivery:
+    event: Event
+    id: int
+    subscription_id: str
+    correlation_id: str
+    status: str
+    due_at: float
+    attempts: int
+    step: int
+    resume_at: float | None
+    last_error: str | None
+    first_failed_at: float | None
+    last_failed_at: float | None
+
+
+_COLUMNS = Delivery.__match_args__[1:]
+
+
+def by_ids(tx: Tx, ids: list[int]) -> list[Delivery]:
+    rows = tx.rows("deliveries_by_ids", ids=ids) if ids else []
+    return [Delivery(log.to_event(row), *(row[column] for column in _COLUMNS)) for row in rows]
+
+
+def positions(
+    tx: Tx,
+    subscription_id: str,
+    statuses: Iterable[str],
+    limit: int,
+    *,
+    after: int = 0,
+    before: int | None = None,
+    since: float | None = None,
+    newest_first: bool = False,
+) -> list[tuple[int, int]]:
+    """The event positions and ids of a subscription's deliveries, in the order of the log."""
+    if since is not None:
+        after = max(after, log.seq_before(tx, since))
+    bounds = {"after": after, "before": before, "since": since, "limit": limit, "newest_first": newest_first or None}
+    found = [
+        (row["event_seq"], row["id"])
+        for status in statuses
+        for row in tx.rows("delivery_positions", subscription_id=subscription_id, status=status, **bounds)
+    ]
+    return sorted(found, reverse=newest_first)[:limit]
+
+
+def oldest_pending(tx: Tx, subscription_id: str, limit: int) -> list[Delivery]:
+    return by_ids(tx, [delivery_id for _, delivery_id in positions(tx, subscription_id, ["pending"], limit)])
+
+
+def dead_letter_ids(tx: Tx, subscription_ids: list[str], after: int, limit: int) -> list[int]:
+    one = len(subscription_ids) == 1
+    rows = tx.rows(
+        "dead_letter_ids",
+        subscription_ids=subscription_ids,
+        after=after,
+        limit=limit,
+        one=one or None,
+        several=not one or None,
+    )
+    return [row["id"] for row in rows]
+
+
+def of_events(tx: Tx, seqs: list[int]) -> list[Row]:
+    return tx.rows("deliveries_of_events", seqs=seqs)
+
+
+def owners(tx: Tx, ids: list[int]) -> dict[int, str]:
+    """The subscription of each delivery that exists."""
+    return {row["id"]: row["subscription_id"] for row in tx.rows("delivery_owners", ids=ids)}
+
+
+def attempts(tx: Tx, delivery_id: int) -> list[Row]:
+    return tx.rows("attempts_of_delivery", id=delivery_id)
+
+
+def purge(tx: Tx, subscription_id: str, ids: list[int]) -> int:
+    """Take dead letters out of the DLQ. They stay on record as failed until retention removes them."""
+    purged = tx.run("purge_dead_letters", ids=ids)
+    subscriptions.adjust_counts(tx, subscription_id, dead=-purged)
+    return purged
+
+
+def outside_dlq(tx: Tx, after: int, upto: int) -> list[Row]:
+    return tx.rows("deliveries_in_range", after=after, upto=upto)
+
+
+def delete(tx: Tx, ids: list[int]) -> None:
+    """Only for deliveries that no counter counts."""
+    tx.run("delete_attempts", ids=ids)
+    tx.run("delete_deliveries", ids=ids)
+
+
+def delete_batch(tx: Tx, subscription_id: str, limit: int) -> int:
+    """Delete some of what a removed subscription left."""
+    ids = [row["id"] for row in tx.rows("deliveries_of_subscription", subscription_id=subscription_id, limit=limit)]
+    delete(tx, ids)
+    return len(ids)

@@ -1,0 +1,121 @@
+"""The event log. Positions (`seq`) have no gaps, and commit in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mcp_hooks import times
+from mcp_hooks.events.event import Event
+from mcp_hooks.store.database import Row, Tx, storable
+
+
+@dataclass(frozen=True)
+class State:
+    version: int
+    log_id: str
+    head: int
+    pruned: int
+    clock: float
+    revision: str
+    key_check: str | None
+
+
+def state(tx: Tx) -> State:
+    return State(**tx.rows("get_state")[0])
+
+
+def set_key_check(tx: Tx, key_check: str) -> None:
+    tx.run("set_key_check", key_check=key_check)
+
+
+def append(tx: Tx, events: Sequence[Event]) -> str:
+    """Log the events and set their `seq`. Returns the revision of the subscriptions that they must be matched with."""
+    [log] = tx.rows("advance_log", count=len(events), now=times.now())
+    rows = []
+    for seq, event in enumerate(events, log["head"] - len(events) + 1):
+        event.seq = seq
+        tool = event.data.get("tool")
+        rows.append(
+            {
+                "seq": seq,
+                "id": event.id,
+                "type": event.type,
+                "time": event.time,
+                "logged_at": log["clock"],
+                "owner": event.owner,
+                "tool": storable(tool[:256]) if isinstance(tool, str) else None,
+                "data": event.text,
+            }
+        )
+    tx.run_each("insert_event", rows)
+    tx.announce = True
+    return str(log["revision"])
+
+
+def not_logged(tx: Tx, events: Sequence[Event]) -> list[Event]:
+    logged = {row["id"] for row in tx.rows("logged_ids", ids=[event.id for event in events])}
+    return [event for event in events if event.id not in logged]
+
+
+def to_event(row: Row) -> Event:
+    return Event(row.get("event_id") or row["id"], row["type"], row["time"], row["data"], row["owner"], row["seq"])
+
+
+def by_id(tx: Tx, prefix: str) -> list[Event]:
+    """At most two events whose id starts so."""
+    lowest, highest = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"
+    rows = tx.rows("event_by_id", low=prefix + lowest[len(prefix) :], high=prefix + highest[len(prefix) :])
+    return [to_event(row) for row in rows]
+
+
+def seq_before(tx: Tx, moment: float) -> int:
+    """The position after which every event of this time or later lies."""
+    return int(tx.value("seq_at", moment=moment)) - 1
+
+
+def select(
+    tx: Tx,
+    *,
+    after: int,
+    upto: int,
+    limit: int,
+    newest_first: bool = False,
+    types: list[str] | None = None,
+    tools: list[str] | None = None,
+    since: float | None = None,
+    owner: str | None = None,
+    containing: str | None = None,
+) -> list[Event]:
+    like = containing and "%" + containing.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
+    rows = tx.rows(
+        "select_events",
+        after=after,
+        upto=upto,
+        limit=limit,
+        newest_first=newest_first or None,
+        types=types,
+        tools=tools,
+        since=since,
+        owner=owner,
+        like=like or None,
+    )
+    return [to_event(row) for row in rows]
+
+
+def logged_types(tx: Tx) -> list[str]:
+    return [row["name"] for row in tx.rows("logged_types")]
+
+
+def logged_tools(tx: Tx) -> list[str]:
+    return [row["name"] for row in tx.rows("logged_tools")]
+
+
+def window_end(tx: Tx, after: int, before: int, limit: int) -> int | None:
+    """The last of the first `limit` positions that hold an event, between the two given."""
+    end: int | None = tx.value("window_end", after=after, before=before, limit=limit)
+    return end
+
+
+def prune(tx: Tx, after: int, upto: int) -> None:
+    """Delete the events in this range that no delivery needs."""
+    tx.run("prune_events", after=after, upto=upto)
+    tx.run("mark_pruned", upto=upto)

@@ -1,0 +1,110 @@
+"""Deliveries on their way: queued, leased, retried and settled."""
+
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+
+from mcp_hooks import times
+from mcp_hooks.store import deliveries, subscriptions
+from mcp_hooks.store.database import Row, Tx
+from mcp_hooks.store.deliveries import Delivery
+
+LEASE_SECONDS = 10
+"""A lease is renewed while its attempt runs, so this is how long a dead process's work waits."""
+EARLY_EVERY_SECONDS = 60
+BATCH = 1000
+"""How many rows one transaction of a long job changes, so that calls get their turn between."""
+BREATH_SECONDS = 0.005
+"""The pause between a long job's transactions."""
+
+
+def add(tx: Tx, wanted: Sequence[tuple[str, int]]) -> None:
+    """Queue a delivery for each pair of subscription id and event position."""
+    now = times.now()
+    rows = [
+        {"subscription_id": subscription_id, "event_seq": seq, "correlation_id": str(uuid.uuid4()), "now": now}
+        for subscription_id, seq in wanted
+    ]
+    tx.run_each("insert_delivery", rows)
+    for subscription_id, count in Counter(subscription_id for subscription_id, _ in wanted).items():
+        subscriptions.adjust_counts(tx, subscription_id, pending=count)
+
+
+def backlogs(tx: Tx) -> list[Row]:
+    return tx.rows("backlogs")
+
+
+def next_due(tx: Tx, subscription_id: str, ordered: bool) -> float | None:
+    due: float | None = tx.value(
+        "next_due", subscription_id=subscription_id, ordered=ordered or None, unordered=not ordered or None
+    )
+    return due
+
+
+def claim(tx: Tx, worker: str, subscription_id: str, limit: int, ordered: bool) -> list[Delivery]:
+    return _lease(tx, "claim_oldest" if ordered else "claim", worker, 0, subscription_id=subscription_id, limit=limit)
+
+
+def claim_for_event(tx: Tx, worker: str, event_seq: int, seconds: float) -> list[Delivery]:
+    """For an attempt that takes at most `seconds`, and whose lease nobody renews."""
+    return _lease(tx, "claim_for_event", worker, seconds, event_seq=event_seq)
+
+
+def _lease(tx: Tx, statement: str, worker: str, extra_seconds: float, **values: object) -> list[Delivery]:
+    now = times.now()
+    rows = tx.rows(statement, worker=worker, now=now, lease_end=now + LEASE_SECONDS + extra_seconds, **values)
+    return deliveries.by_ids(tx, [row["id"] for row in rows])
+
+
+def renew(tx: Tx, worker: str, ids: list[int]) -> None:
+    tx.run("extend_leases", worker=worker, ids=ids, until=times.now() + LEASE_SECONDS)
+
+
+def release(tx: Tx, worker: str, ids: list[int]) -> None:
+    tx.run("extend_leases", worker=worker, ids=ids, until=times.now(), release=True)
+
+
+def log_attempts(tx: Tx, attempts: Sequence[Row]) -> None:
+    tx.run_each("insert_attempt", attempts)
+
+
+def acknowledge(tx: Tx, subscription_id: str, ids: list[int]) -> None:
+    """An acknowledgement counts even if the lease has passed to another worker."""
+    subscriptions.adjust_counts(tx, subscription_id, pending=-tx.run("acknowledge", ids=ids))
+
+
+def record_failure(
+    tx: Tx, worker: str, delivery_id: int, error: str, *, due_at: float, step: int, not_before: float
+) -> bool:
+    """False if the delivery is no longer this worker's."""
+    values = {"due_at": due_at, "step": step, "not_before": not_before}
+    return bool(tx.run("record_failure", worker=worker, id=delivery_id, error=error, now=times.now(), **values))
+
+
+def give_up(tx: Tx, delivery: Delivery, error: str, *, to_dlq: bool) -> bool:
+    """False if the delivery had already been settled."""
+    changed = tx.run("give_up", id=delivery.id, status="dead" if to_dlq else "failed", error=error, now=times.now())
+    subscriptions.adjust_counts(tx, delivery.subscription_id, pending=-changed, dead=changed * to_dlq)
+    return bool(changed)
+
+
+def try_early(tx: Tx, subscription_id: str) -> int:
+    """Bring forward one batch of waiting deliveries, though never before their Retry-After."""
+    now = times.now()
+    return tx.run(
+        "try_early", subscription_id=subscription_id, now=now, last_allowed=now - EARLY_EVERY_SECONDS, limit=BATCH
+    )
+
+
+def make_due(tx: Tx, subscription_id: str, asked_at: float) -> int:
+    """Bring forward one batch of the deliveries that were waiting when someone asked for that."""
+    tx.announce = True
+    return tx.run("make_due", subscription_id=subscription_id, now=asked_at, limit=BATCH)
+
+
+def requeue(tx: Tx, subscription_id: str, ids: list[int]) -> int:
+    """Give settled deliveries a whole new schedule."""
+    moved = {status: tx.run("requeue", ids=ids, status=status, now=times.now()) for status in ("dead", "failed", "ack")}
+    subscriptions.adjust_counts(tx, subscription_id, pending=sum(moved.values()), dead=-moved["dead"])
+    tx.announce = True
+    return sum(moved.values())

@@ -1,0 +1,46 @@
+-- name: deliveries_by_ids
+SELECT deliveries.*, events.id AS event_id, seq, type, time, owner, data
+FROM deliveries JOIN events ON seq = event_seq
+WHERE deliveries.id IN :ids
+ORDER BY deliveries.id
+
+-- name: delivery_positions
+SELECT id, event_seq FROM deliveries
+WHERE subscription_id = :subscription_id AND status = :status AND event_seq > :after
+    AND event_seq < :before  -- if before
+    AND (SELECT time FROM events WHERE seq = event_seq) >= :since  -- if since
+ORDER BY event_seq
+    DESC  -- if newest_first
+LIMIT :limit
+
+-- name: dead_letter_ids
+-- A subscription's dead letters are capped, so this reads a bounded number of rows.
+SELECT id FROM deliveries
+WHERE status = 'dead' AND id > :after
+    AND subscription_id || '' IN :subscription_ids  -- if several
+    AND subscription_id IN :subscription_ids  -- if one
+ORDER BY id LIMIT :limit
+
+-- name: deliveries_of_events
+SELECT id, subscription_id, event_seq, status FROM deliveries WHERE event_seq IN :seqs ORDER BY id
+
+-- name: delivery_owners
+SELECT id, subscription_id FROM deliveries WHERE id IN :ids
+
+-- name: attempts_of_delivery
+SELECT * FROM attempts WHERE delivery_id = :id ORDER BY started_at
+
+-- name: purge_dead_letters
+UPDATE deliveries SET status = 'failed' WHERE id IN :ids AND status = 'dead'
+
+-- name: deliveries_in_range
+SELECT id, status, waiting_since FROM deliveries WHERE event_seq > :after AND event_seq <= :upto AND status != 'dead'
+
+-- name: deliveries_of_subscription
+SELECT id FROM deliveries WHERE subscription_id = :subscription_id LIMIT :limit
+
+-- name: delete_attempts
+DELETE FROM attempts WHERE delivery_id IN :ids
+
+-- name: delete_deliveries
+DELETE FROM deliveries WHERE id IN :ids

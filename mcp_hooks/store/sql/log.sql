@@ -1,0 +1,56 @@
+-- name: advance_log
+UPDATE state SET head = head + :count, clock = CASE WHEN clock > :now THEN clock ELSE :now END
+RETURNING head, clock, revision
+
+-- name: insert_event
+INSERT INTO events (seq, id, type, time, logged_at, owner, tool, data)
+VALUES (:seq, :id, :type, :time, :logged_at, :owner, :tool, :data)
+
+-- name: logged_ids
+SELECT id FROM events WHERE id IN :ids
+
+-- name: event_by_id
+SELECT * FROM events WHERE id >= :low AND id <= :high ORDER BY id LIMIT 2
+
+-- name: seq_at
+SELECT COALESCE(
+    (SELECT seq FROM events WHERE logged_at >= :moment ORDER BY logged_at, seq LIMIT 1),
+    (SELECT head + 1 FROM state)
+)
+
+-- name: select_events
+SELECT * FROM events
+WHERE seq > :after AND seq <= :upto
+    AND type IN :types  -- if types
+    AND tool IN :tools  -- if tools
+    AND time >= :since  -- if since
+    AND (owner IS NULL OR owner = :owner)  -- if owner
+    AND lower(data) LIKE lower(:like) ESCAPE '!'  -- if like
+ORDER BY seq
+    DESC  -- if newest_first
+LIMIT :limit
+
+-- name: logged_types
+-- Steps from one distinct value to the next through the index, instead of reading every event.
+WITH RECURSIVE found (name) AS (
+    SELECT MIN(type) FROM events
+    UNION ALL SELECT (SELECT MIN(type) FROM events WHERE type > name) FROM found WHERE name IS NOT NULL
+)
+SELECT name FROM found WHERE name IS NOT NULL
+
+-- name: logged_tools
+WITH RECURSIVE found (name) AS (
+    SELECT MIN(tool) FROM events WHERE tool IS NOT NULL
+    UNION ALL SELECT (SELECT MIN(tool) FROM events WHERE tool > name) FROM found WHERE name IS NOT NULL
+)
+SELECT name FROM found WHERE name IS NOT NULL
+
+-- name: window_end
+SELECT MAX(seq) FROM (SELECT seq FROM events WHERE seq > :after AND seq < :before ORDER BY seq LIMIT :limit) AS part
+
+-- name: prune_events
+DELETE FROM events
+WHERE seq > :after AND seq <= :upto AND NOT EXISTS (SELECT 1 FROM deliveries WHERE event_seq = events.seq)
+
+-- name: mark_pruned
+UPDATE state SET pruned = :upto WHERE pruned < :upto

@@ -1,0 +1,92 @@
+-- name: insert_delivery
+INSERT INTO deliveries (subscription_id, event_seq, correlation_id, status, waiting_since, due_at)
+VALUES (:subscription_id, :event_seq, :correlation_id, 'pending', :now, :now)
+
+-- name: backlogs
+SELECT id, pending_count FROM subscriptions WHERE pending_count > 0
+
+-- name: next_due
+SELECT due_at FROM deliveries WHERE subscription_id = :subscription_id AND status = 'pending'
+ORDER BY due_at, id  -- if unordered
+ORDER BY event_seq  -- if ordered
+LIMIT 1
+
+-- name: claim
+UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
+WHERE id IN (
+    SELECT id FROM deliveries
+    WHERE subscription_id = :subscription_id AND status = 'pending' AND due_at <= :now
+    ORDER BY due_at, id LIMIT :limit
+    FOR UPDATE SKIP LOCKED  -- if postgres
+)
+RETURNING id
+
+-- name: claim_oldest
+-- The oldest is not always the one in flight: a redelivery can put an older one before it.
+UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
+WHERE id IN (
+    SELECT id FROM deliveries
+    WHERE id = (
+        SELECT id FROM deliveries WHERE subscription_id = :subscription_id AND status = 'pending'
+        ORDER BY event_seq LIMIT 1
+    ) AND status = 'pending' AND due_at <= :now AND NOT EXISTS (
+        SELECT 1 FROM deliveries
+        WHERE subscription_id = :subscription_id AND status = 'pending' AND due_at > :now AND leased_by IS NOT NULL
+    )
+    FOR UPDATE SKIP LOCKED  -- if postgres
+)
+RETURNING id
+
+-- name: claim_for_event
+UPDATE deliveries SET leased_by = :worker, due_at = :lease_end WHERE event_seq = :event_seq RETURNING id
+
+-- name: extend_leases
+UPDATE deliveries SET due_at = :until
+    , leased_by = NULL  -- if release
+WHERE id IN :ids AND leased_by = :worker
+
+-- name: insert_attempt
+INSERT INTO attempts (delivery_id, started_at, seconds, http_status, error)
+SELECT id, :started_at, :seconds, :http_status, :error FROM deliveries WHERE id = :id
+
+-- name: acknowledge
+UPDATE deliveries SET status = 'ack', attempts = attempts + 1, leased_by = NULL
+WHERE id IN :ids AND status = 'pending'
+
+-- name: record_failure
+UPDATE deliveries
+SET attempts = attempts + 1, leased_by = NULL, resume_at = NULL, due_at = :due_at, step = :step,
+    not_before = :not_before, last_error = :error, last_failed_at = :now,
+    first_failed_at = COALESCE(first_failed_at, :now)
+WHERE id = :id AND leased_by = :worker
+
+-- name: give_up
+UPDATE deliveries
+SET status = :status, leased_by = NULL, last_error = :error, last_failed_at = :now,
+    first_failed_at = COALESCE(first_failed_at, :now)
+WHERE id = :id AND status = 'pending'
+
+-- name: try_early
+UPDATE deliveries
+SET resume_at = due_at, early_at = :now, due_at = CASE WHEN not_before > :now THEN not_before ELSE :now END
+WHERE id IN (
+    SELECT id FROM deliveries
+    WHERE subscription_id = :subscription_id AND status = 'pending' AND due_at > :now AND leased_by IS NULL
+        AND early_at <= :last_allowed AND due_at > not_before
+    LIMIT :limit
+)
+    AND leased_by IS NULL
+
+-- name: make_due
+UPDATE deliveries SET resume_at = COALESCE(resume_at, due_at), due_at = :now
+WHERE id IN (
+    SELECT id FROM deliveries
+    WHERE subscription_id = :subscription_id AND status = 'pending' AND due_at > :now AND leased_by IS NULL
+        AND COALESCE(last_failed_at, 0) < :now
+    LIMIT :limit
+)
+    AND leased_by IS NULL
+
+-- name: requeue
+UPDATE deliveries SET status = 'pending', waiting_since = :now, due_at = :now, step = 0, not_before = 0, resume_at = NULL
+WHERE id IN :ids AND status = :status

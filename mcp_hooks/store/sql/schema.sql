@@ -1,0 +1,15 @@
+-- name: has_schema
+SELECT 1 FROM sqlite_master WHERE name = 'state'  -- if sqlite
+SELECT 1 FROM pg_tables WHERE schemaname = 'mcp_hooks' AND tablename = 'state'  -- if postgres
+
+-- name: get_version
+SELECT version FROM state
+
+-- name: set_version
+UPDATE state SET version = :version
+
+-- name: get_state
+SELECT * FROM state
+
+-- name: set_key_check
+UPDATE state SET key_check = :key_check

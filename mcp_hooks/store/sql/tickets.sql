@@ -1,0 +1,8 @@
+-- name: insert_ticket
+INSERT INTO tickets (digest, call_id, started_at, expires_at) VALUES (:digest, :call_id, :started_at, :expires_at)
+
+-- name: redeem_ticket
+DELETE FROM tickets WHERE digest = :digest AND expires_at > :now RETURNING call_id, started_at
+
+-- name: delete_old_tickets
+DELETE FROM tickets WHERE expires_at <= :now

@@ -1,0 +1,67 @@
+"""The SQLite engine: one file, shared by any number of processes on one machine."""
+
+import json
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mcp_hooks.errors import StoreError
+from mcp_hooks.store.database import BusyError, Database, Mode, T, Tx, storable
+
+
+class SqliteDatabase(Database):
+    engine = "sqlite"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self._path = path
+
+    async def open(self) -> None:
+        try:
+            if not self._path.parent.exists():
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (self._path.parent / ".gitignore").write_text("*\n", "utf-8")
+            # Only if it is missing: closing a descriptor of the file would drop this process's locks on it.
+            if not self._path.exists():
+                self._path.touch(mode=0o600)
+        except OSError as error:
+            raise StoreError(f"The database {self.label} cannot be created: {error.strerror}.") from None
+        await super().open()
+
+    async def watch(self) -> None:
+        pass
+
+    def bind(self, values: dict[str, Any]) -> dict[str, Any]:
+        for name, value in values.items():
+            if isinstance(value, str):
+                values[name] = storable(value)
+            elif isinstance(value, list):
+                values[name] = json.dumps(value)
+        return values
+
+    def _connect(self) -> sqlite3.Connection:
+        # No busy timeout: `Database` waits without blocking the event loop.
+        connection = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = NORMAL")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    async def _try(self, mode: Mode, work: Callable[[Tx], T]) -> tuple[T, Tx]:
+        # A write is short, and takes less time than handing it to a thread. A read may be long.
+        return await super()._try(mode, work) if mode == "read" else self._transact(mode, work)
+
+    def _transact(self, mode: Mode, work: Callable[[Tx], T]) -> tuple[T, Tx]:
+        try:
+            with self._connection() as connection:
+                tx = Tx(self, connection.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE"))
+                return work(tx), tx
+        except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
+            raise
+        except sqlite3.DatabaseError as error:
+            busy = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+            raise (BusyError if busy else StoreError)(f"The database {self.label} cannot be used: {error}.") from None

@@ -1,0 +1,43 @@
+"""Reads the SQL in `sql/` and `migrations/`, which is written once for both engines.
+
+A statement starts with `-- name: x`, and its parameters are `:name`. `IN :name` takes a list. A line that ends in
+`-- if word` is kept only if that word is the engine, or a parameter that is not None.
+"""
+
+import re
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+_CONDITION = re.compile(r"-- if (\w+)$", re.MULTILINE)
+
+
+@cache
+def _named() -> dict[str, str]:
+    parts = re.split(r"(?m)^-- name: (\w+)$", "".join(path.read_text("utf-8") for path in _HERE.glob("sql/*.sql")))
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def _select_lines(sql: str, words: Collection[str]) -> str:
+    lines = (line for line in sql.splitlines() if not (need := _CONDITION.search(line)) or need[1] in words)
+    return "\n".join(line.partition("--")[0] for line in lines).strip()
+
+
+@cache
+def conditions(name: str) -> tuple[str, ...]:
+    return tuple(set(_CONDITION.findall(_named()[name])))
+
+
+@cache
+def statement(name: str, engine: str, present: tuple[str, ...]) -> str:
+    sql = _select_lines(_named()[name], (engine, *present))
+    if engine == "sqlite":
+        return re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", sql)
+    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", re.sub(r"IN (:\w+)", r"= ANY(\1)", sql))
+
+
+def migrations(engine: str) -> list[list[str]]:
+    """The statements of each migration, oldest first. A database's version is how many it has had."""
+    scripts = (_select_lines(path.read_text("utf-8"), [engine]) for path in sorted(_HERE.glob("migrations/*.sql")))
+    return [[sql for sql in script.split(";") if sql.strip()] for script in scripts]

@@ -1,0 +1,97 @@
+"""Subscriptions' rows: their settings, counters and health."""
+
+import secrets
+from dataclasses import dataclass
+
+from mcp_hooks import times
+from mcp_hooks.store.database import Row, Tx
+
+
+@dataclass(frozen=True)
+class Record:
+    id: str
+    kind: str
+    owner: str
+    has_token: int
+    created_at: float
+    options: str
+    target: str
+    endpoint: str | None
+    fingerprint: str | None
+    paused: str | None
+    expires_at: float | None
+    dispatch_count: int
+    failure_count: int
+    pending_count: int
+    dlq_count: int
+    overflow_count: int
+    last_success_at: float | None
+    failing_since: float | None
+    last_error: str | None
+
+
+def every(tx: Tx) -> list[Record]:
+    return [Record(**row) for row in tx.rows("select_subscriptions")]
+
+
+def get(tx: Tx, subscription_id: str) -> Record | None:
+    row = tx.row("select_subscriptions", id=subscription_id)
+    return Record(**row) if row else None
+
+
+def is_failing(tx: Tx, subscription_id: str) -> bool:
+    return tx.value("failing_since", id=subscription_id) is not None
+
+
+def count_owned(tx: Tx, owner: str) -> int:
+    return int(tx.value("count_owned", owner=owner))
+
+
+def save(tx: Tx, columns: Row) -> None:
+    """Create a subscription, or change its settings and keep its backlog."""
+    tx.run("save_subscription", now=times.now(), **columns)
+    _revise(tx)
+
+
+def set_paused(tx: Tx, subscription_id: str, reason: str | None) -> None:
+    tx.run("set_paused", id=subscription_id, reason=reason)
+    _revise(tx)
+
+
+def delete(tx: Tx, subscription_id: str) -> None:
+    tx.run("delete_subscription", id=subscription_id)
+    _revise(tx)
+
+
+def adjust_counts(tx: Tx, subscription_id: str, *, pending: int = 0, dead: int = 0, overflow: int = 0) -> None:
+    tx.run("adjust_counts", id=subscription_id, pending=pending, dead=dead, overflow=overflow)
+
+
+def record_attempts(tx: Tx, subscription_id: str, errors: list[str | None]) -> None:
+    """`errors` has one item for each attempt, in order: None for a success."""
+    now, successes = times.now(), errors.count(None)
+    tx.run(
+        "record_health",
+        id=subscription_id,
+        now=now,
+        attempts=len(errors),
+        failures=len(errors) - successes,
+        succeeded_at=now if successes else None,
+        well=errors[-1] is None or None,
+        error=errors[-1],
+    )
+    tx.run("record_activity", hour=int(now // 3600), acknowledged=successes, failed=len(errors) - successes)
+
+
+def activity(tx: Tx, since: float) -> list[Row]:
+    return tx.rows("select_activity", hour=int(since // 3600))
+
+
+def prune_activity(tx: Tx, before: float) -> None:
+    tx.run("prune_activity", hour=int(before // 3600))
+
+
+def _revise(tx: Tx) -> None:
+    # Random, not counted: a process may have cached a revision that was then rolled back.
+    tx.run("set_revision", revision=secrets.token_hex(8))
+    tx.announce = True
