@@ -1,0 +1,170 @@
+"""Finds the config and puts it together. Whatever would leave the server running open stops the start."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from platformdirs import user_state_path
+from pydantic import BaseModel, ValidationError
+
+from mcp_hooks.config.document import is_comment, read_document
+from mcp_hooks.config.entries import Entries, unset_sentence
+from mcp_hooks.config.models import ConfigFile, Settings, Token
+from mcp_hooks.config.settings import Config, Problem
+from mcp_hooks.config.variables import Variables, names_in
+from mcp_hooks.errors import ConfigError, HooksError, explain, nearest, suggest
+from mcp_hooks.events.redaction import origin
+from mcp_hooks.events.secret_names import SecretNames
+
+DEFAULT_NAME = "mcp.config.json"
+_GUARDING = ("permissions", "approvals", "subscriptions", "redaction", "http")
+_SHORTEST_KEY = 32
+
+
+def load(path: str | os.PathLike[str] | None = None, *, wrap: bool = False, webhook: str | None = None) -> Config:
+    """`wrap` never looks in the working folder, reads no `servers`, and may add one `webhook` for every event."""
+    file = find(path, wrap)
+    document = {key: value for key, value in read_document(file).items() if value is not None} if file else {}
+    variables, problems = Variables(file.parent if file else None), list[Problem]()
+    folder = file.parent if file else Path.cwd()
+    settings = _settings(file, document, variables, problems)
+    _refuse_open_evokore(file, document, settings, variables)
+    entries = Entries(variables, folder, problems)
+    for key in () if wrap else ("servers", "mcpServers"):
+        entries.add_servers(key, document.get(key, {}))
+    entries.add_webhooks(document.get("webhooks", []))
+    if webhook is not None:
+        try:
+            secret = "${MCP_HOOKS_SECRET:-}"
+            entries.add_webhook("--webhook (MCP_HOOKS_SECRET)", {"url": webhook, "events": "*", "secret": secret})
+        except HooksError as error:
+            raise ConfigError(f"--webhook: {error}") from None
+    database = _database(file, settings, variables)
+    return Config(
+        path=file,
+        settings=settings,
+        servers=entries.servers,
+        subscribers=list(entries.subscribers.values()),
+        database=database,
+        plugins_dir=folder / Path(settings.plugins_dir).expanduser() if file else None,
+        enabled=_enabled(variables),
+        agent_id=variables.get("MCP_HOOKS_AGENT_ID"),
+        secret_key=_secret_key(variables, database),
+        secrets=set(filter(None, _secrets(document, settings, entries, variables, database))),
+        private_variables=_private_variables(document, variables),
+        problems=problems,
+    )
+
+
+def find(path: str | os.PathLike[str] | None, wrap: bool) -> Path | None:
+    if given := path or os.environ.get("MCP_HOOKS_CONFIG"):
+        return Path(given).expanduser().absolute()
+    return Path(DEFAULT_NAME).absolute() if not wrap and Path(DEFAULT_NAME).exists() else None
+
+
+def _settings(file: Path | None, document: dict[str, Any], variables: Variables, problems: list[Problem]) -> Settings:
+    known = ConfigFile.model_fields
+    for key in [key for key in document if key not in known]:
+        if nearest(key.strip(), known, cutoff=0.7) in _GUARDING:
+            raise ConfigError(f"{file}: unknown key '{key}'.{suggest(key.strip(), known)}")
+        if not is_comment(key):
+            problems.append(Problem(f"The unknown key '{key}' is ignored.{suggest(key, known)}"))
+    blocks = {}
+    for key in [key for key in document if key in Settings.model_fields]:
+        for fault in _unknown_keys(key, document[key], Settings.model_fields[key].annotation):
+            if key in _GUARDING:
+                raise ConfigError(f"{file}: {fault}")
+            problems.append(Problem(fault))
+        unset: list[str] = []
+        blocks[key] = variables.expand(document[key], unset)
+        if unset and not (key == "database" and variables.get("MCP_HOOKS_DB")):
+            raise ConfigError(f"{file}: {key}: {unset_sentence(unset)}.")
+    try:
+        return Settings.model_validate(blocks)
+    except ValidationError as error:
+        raise ConfigError(f"{file}: {explain(error)}") from None
+
+
+def _unknown_keys(place: str, block: Any, model: Any) -> Iterator[str]:
+    if not (isinstance(block, dict) and isinstance(model, type) and issubclass(model, BaseModel)):
+        return
+    for key in block:
+        if key not in model.model_fields and not is_comment(key):
+            yield f"{place}: unknown key '{key}'.{suggest(key, model.model_fields)}"
+    if isinstance(tokens := block.get("tokens"), dict):
+        for name, token in tokens.items():
+            yield from _unknown_keys(f"{place}.tokens.{name}", token, Token)
+
+
+def _refuse_open_evokore(file: Path | None, document: dict[str, Any], settings: Settings, variables: Variables) -> None:
+    if file and (rules := file.with_name("permissions.yml")).exists() and "permissions" not in document:
+        raise ConfigError(
+            f"{rules} holds EVOKORE's rules, which mcp-hooks does not read. "
+            f"Move them to a 'permissions' block in {file}."
+        )
+    if (variables.get("EVOKORE_AUTH_REQUIRED") or "").strip().lower() == "true" and not settings.http.tokens:
+        raise ConfigError("EVOKORE_AUTH_REQUIRED is set, but the config has no http.tokens. Add them, or unset it.")
+
+
+def _enabled(variables: Variables) -> bool:
+    if (variables.get("MCP_HOOKS_ENABLED") or "").strip().lower() in ("false", "0", "no", "off"):
+        return False
+    return variables.values.get("EVOKORE_WEBHOOKS_ENABLED", "true") == "true"
+
+
+def _database(file: Path | None, settings: Settings, variables: Variables) -> Path | str:
+    given = variables.get("MCP_HOOKS_DB") or settings.database
+    if not given:
+        return file.parent / ".mcp-hooks" / f"{file.stem}.db" if file else user_state_path("mcp-hooks") / "mcp-hooks.db"
+    if given.startswith(("postgresql://", "postgres://")):
+        return given
+    if "://" in given or given == ":memory:":
+        raise ConfigError("database must be the path of a file, or a URL that starts with postgresql://.")
+    relative_to = file.parent if file and not os.environ.get("MCP_HOOKS_DB") else Path.cwd()
+    return relative_to / Path(given).expanduser()
+
+
+def _secret_key(variables: Variables, database: Path | str) -> str | None:
+    key = variables.get("MCP_HOOKS_SECRET_KEY")
+    advice = f"any text of {_SHORTEST_KEY} characters or more, such as the output of `openssl rand -hex 32`"
+    if key is None and isinstance(database, str):
+        raise ConfigError(f"PostgreSQL needs MCP_HOOKS_SECRET_KEY, the same for every process: {advice}.")
+    if key is not None and len(key) < _SHORTEST_KEY:
+        raise ConfigError(f"MCP_HOOKS_SECRET_KEY is too short. Use {advice}.")
+    return key
+
+
+def _secrets(
+    document: dict[str, Any], settings: Settings, entries: Entries, variables: Variables, database: Path | str
+) -> Iterator[str | None]:
+    names = SecretNames(settings.redaction.keys, settings.redaction.allow_keys)
+
+    def named(values: Mapping[str, str]) -> Iterator[str]:
+        for name, value in values.items():
+            if names.is_secret(name):
+                yield from (value, value.removeprefix("Bearer ").removeprefix("Basic "))
+
+    yield from entries.signing_secrets
+    yield from (entry.token for entry in settings.http.tokens.values())
+    yield settings.subscriptions.hmac_secret
+    used = names_in(document) | {"MCP_HOOKS_SECRET", "MCP_HOOKS_SECRET_KEY"}
+    yield from named({name: variables.values.get(name, "") for name in used})
+    for server in entries.servers.values():
+        yield from named(server.env | server.headers)
+    for endpoint in filter(None, (subscriber.endpoint for subscriber in entries.subscribers.values())):
+        yield from named(endpoint.headers)
+        yield endpoint.url if endpoint.url.rstrip("/") != origin(endpoint.url) else None
+    if isinstance(database, str):
+        yield unquote(database.partition("://")[2].rpartition("@")[0].partition(":")[2])
+
+
+def _private_variables(document: dict[str, Any], variables: Variables) -> set[str]:
+    webhooks = document["webhooks"] if isinstance(document.get("webhooks"), list) else []
+    signing = [entry.get("secret") for entry in webhooks if isinstance(entry, dict)]
+    signing += [document.get("subscriptions", {}).get("hmac_secret"), document.get("http", {}).get("tokens")]
+    # A webhook's URL or header can be a secret too, but a port or a home folder used in one is not.
+    is_secret = SecretNames().is_secret
+    others = names_in([webhooks, document.get("database")])
+    return names_in(signing) | {name for name in others if is_secret(name) or "://" in (variables.get(name) or "")}

@@ -1,0 +1,190 @@
+"""The shape of the config file. The JSON Schema and the checks both come from these models."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from mcp_hooks.delivery.guard import parse_url
+from mcp_hooks.delivery.options import Options, Seconds
+from mcp_hooks.errors import HooksError, suggest
+
+LEVELS = ("allow", "require_approval", "deny")
+"""From the most lenient to the strictest."""
+
+
+def _level(value: Any) -> str:
+    level = str(value).strip().lower()
+    if level not in LEVELS:
+        raise ValueError(f"'{value}' is not a level; use allow, deny or require_approval.{suggest(level, LEVELS)}")
+    return level
+
+
+def _url(text: str) -> str:
+    try:
+        parse_url(text)
+    except HooksError as error:
+        raise ValueError(str(error)) from None
+    return text.strip()
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"not a regular expression ({error})") from None
+    return text
+
+
+def _hex(text: str) -> str:
+    if not re.fullmatch(r"(?:[0-9a-fA-F]{2})+", text):
+        raise ValueError("must be hex, such as the output of `openssl rand -hex 32`")
+    return text
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value.strip()):
+            raise ValueError(f"'{name}' is not a valid HTTP header: use one line of ASCII")
+        if name.lower() in ("content-length", "transfer-encoding"):
+            raise ValueError(f"'{name}' cannot be set")
+    return {name: value.strip() for name, value in headers.items()}
+
+
+def _as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+def _path(text: str) -> str:
+    if re.match(r"[A-Za-z]:[\b\f\n\r\t]", text) or "\0" in text:
+        raise ValueError("has a control character; in a Windows path, write each backslash twice")
+    return text
+
+
+def _transport(value: Any) -> Any:
+    return re.sub(r"^streamable[-_]?", "", value.strip().lower()) if isinstance(value, str) else value
+
+
+Level = Annotated[Literal["allow", "require_approval", "deny"], BeforeValidator(_level)]
+Url = Annotated[str, AfterValidator(_url)]
+Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_path)]
+Word = Annotated[str, Field(min_length=1)]
+Trimmed = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v), Field(min_length=1)]
+Headers = Annotated[dict[str, Text], AfterValidator(_headers)]
+Protocol = Literal["auto", "legacy", "modern"]
+
+
+class Block(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class ServerEntry(Block):
+    """An MCP server to stand in front of: a `command` to start, or a `url`."""
+
+    command: Text | None = Field(default=None, min_length=1)
+    args: list[Text] = []
+    env: dict[str, Text] = Field(default={}, description="Added to the inherited environment.")
+    envFile: Text | None = Field(default=None, description="A dotenv file for the child, relative to the config.")
+    cwd: Text | None = Field(default=None, description="Relative to the config. Inherited if left out.")
+    url: Url | None = None
+    headers: Headers = {}
+    type: Annotated[Literal["stdio", "http", "sse"] | None, BeforeValidator(_transport)] = Field(
+        default=None,
+        validation_alias=AliasChoices("type", "transport"),
+        description="Without it, a `url` that ends in `/sse` uses the older SSE transport.",
+    )
+    prefix: str | None = Field(default=None, description="Put before its tools' names. The server's name by default.")
+    protocol: Protocol = Field(default="auto", description="The protocol era to speak to it.")
+    disabled: bool = False
+
+    @model_validator(mode="after")
+    def _choose_transport(self) -> "ServerEntry":
+        if self.type is None:
+            if bool(self.command) == bool(self.url):
+                raise ValueError("give either a command or a url")
+            self.type = "stdio" if not self.url else "sse" if re.search(r"/sse/?(\?|$)", self.url) else "http"
+        if not (self.command if self.type == "stdio" else self.url):
+            raise ValueError(f"a server of type {self.type} needs a {'command' if self.type == 'stdio' else 'url'}")
+        return self
+
+
+class WebhookEntry(Options):
+    """A subscriber of the operator's."""
+
+    name: Trimmed | None = Field(default=None, description="Its id, so that a corrected URL keeps its backlog.")
+    url: str
+    secret: Text | list[Text] | None = Field(default=None, description="A list, newest first, is for rotation.")
+    headers: Headers = Field(default={}, description="Sent with every delivery.")
+
+
+class Permissions(Block):
+    default: Level = "allow"
+    rules: dict[Trimmed, Level] = Field(default={}, description="Tool names or globs to levels.")
+
+
+class Approvals(Block):
+    wait_seconds: Seconds = Field(default=45, description="How long a gated call is held for a decision.")
+    ttl_seconds: Seconds = Field(default=900, gt=0, description="How long a request lasts, and then an approval.")
+
+
+class Subscriptions(Block):
+    """What a model's subscriptions may do."""
+
+    allow_loopback: bool | None = Field(default=None, description="On by default, unless `http.host` is not loopback.")
+    allow_private_networks: bool = False
+    allowed_hosts: list[Trimmed] | None = Field(default=None, description="Host names or globs. Null allows any.")
+    hmac_secret: Annotated[str, AfterValidator(_hex)] | None = Field(
+        default=None, description="Hex. Signs for subscriptions that give no secret."
+    )
+
+
+class Redaction(Block):
+    keys: list[Trimmed] = Field(default=[], description="A key that contains one of these is a secret.")
+    allow_keys: list[Trimmed] = Field(default=[], description="Keys that are not secrets.")
+    patterns: list[Annotated[Word, AfterValidator(_pattern)]] = Field(default=[], description="Regular expressions.")
+
+
+class Delivery(Block):
+    concurrency: int = Field(default=32, ge=1, le=1000, description="Attempts in flight, shared by all subscriptions.")
+    retention_days: float = Field(default=30, gt=0, le=36500)
+
+
+class Token(Block):
+    token: Trimmed
+    admin: bool = False
+
+
+class Http(Block):
+    host: Trimmed = "127.0.0.1"
+    port: int = Field(default=3100, ge=0, le=65535)
+    public_url: Url | None = Field(default=None, description="Where people and clients reach it, behind a proxy.")
+    tokens: dict[Trimmed, Token] = Field(default={}, description="Bearer tokens, by the name of their caller.")
+
+    @model_validator(mode="after")
+    def _tokens_differ(self) -> "Http":
+        if len({entry.token for entry in self.tokens.values()}) < len(self.tokens):
+            raise ValueError("two names have the same token")
+        return self
+
+
+class Settings(Block):
+    """Everything in the file but its lists of servers and subscribers."""
+
+    permissions: Permissions = Field(default_factory=Permissions)
+    approvals: Approvals = Field(default_factory=Approvals)
+    subscriptions: Subscriptions = Field(default_factory=Subscriptions)
+    redaction: Redaction = Field(default_factory=Redaction)
+    delivery: Delivery = Field(default_factory=Delivery)
+    http: Http = Field(default_factory=Http)
+    startup_seconds: Seconds = Field(default=10, description="How long the first answers wait for upstream servers.")
+    plugins_dir: Text = Field(default="plugins", description="Relative to the config.")
+    memory: bool = Field(default=True, description="False removes the memory tools.")
+    database: Text | None = Field(default=None, min_length=1, description="A path, or a `postgresql://` URL.")
+
+
+class ConfigFile(Settings):
+    """The configuration of mcp-hooks."""
+
+    servers: dict[str, ServerEntry] = {}
+    mcpServers: dict[str, ServerEntry] = Field(default={}, description="The same as `servers`.")
+    webhooks: list[WebhookEntry] = []

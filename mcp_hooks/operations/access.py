@@ -1,0 +1,47 @@
+"""Which subscriptions a caller may see and change. Another caller's looks like none."""
+
+from mcp_hooks.delivery.core import Core
+from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.errors import HooksError
+from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.store.database import Tx
+
+DEFAULT_PAGE = 100
+MAX_PAGE = 1000
+
+
+def visible(core: Core, tx: Tx, caller: Caller) -> dict[str, Subscription]:
+    return {
+        subscription_id: subscription
+        for subscription_id, subscription in core.registry.current(tx).by_id.items()
+        if may_change(caller, subscription) or (subscription.kind == "config" and caller.sees_config)
+    }
+
+
+def may_change(caller: Caller, subscription: Subscription) -> bool:
+    return caller == OPERATOR or subscription.owner.name == caller.name
+
+
+def changeable(core: Core, tx: Tx, caller: Caller, subscription_id: str) -> Subscription:
+    subscription = visible(core, tx, caller).get(subscription_id)
+    if subscription is None:
+        raise HooksError(
+            f"There is no subscription '{subscription_id[:100]}'. List the subscriptions to see their ids."
+        )
+    if not may_change(caller, subscription):
+        raise HooksError(f"'{subscription_id}' is a subscriber of the config, which only the operator can change.")
+    return subscription
+
+
+def page_size(limit: int | None) -> int:
+    if limit is not None and limit < 1:
+        raise HooksError("limit must be 1 or more.")
+    return min(limit or DEFAULT_PAGE, MAX_PAGE)
+
+
+def position(cursor: str | None) -> int | None:
+    if not cursor:
+        return None
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise HooksError("cursor is not one that an earlier page gave. Pass next_cursor unchanged, or leave it out.")
+    return int(cursor)

@@ -1,0 +1,176 @@
+"""Reading the record of deliveries, and sending them again."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from mcp_hooks import times
+from mcp_hooks.delivery.core import Core
+from mcp_hooks.events.callers import Caller
+from mcp_hooks.operations import access
+from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, delivery_view, moment
+from mcp_hooks.store import deliveries, log, queue, subscriptions
+from mcp_hooks.store.database import PATIENT_SECONDS, Tx
+
+Page = tuple[list[DeliveryView], str | None]
+"""The items, and the cursor of the next page if there is one."""
+Progress = Callable[[int], object]
+"""Told how many more deliveries are done."""
+Change = Callable[[Tx, str, list[int]], int]
+
+_STORED_AS = {None: deliveries.STATUSES, "pending": ("pending",), "ack": ("ack",), "failed": ("dead", "failed")}
+
+
+class Deliveries:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._database = core.database
+
+    async def replay(
+        self,
+        caller: Caller,
+        subscription_id: str,
+        *,
+        since: str | None = None,
+        status: DeliveryStatus | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+        newest_first: bool = False,
+    ) -> Page:
+        size, position = access.page_size(limit), access.position(cursor)
+        find = partial(
+            deliveries.positions,
+            after=0 if newest_first else position or 0,
+            before=position if newest_first else None,
+            since=times.parse_time(since) if since else None,
+            newest_first=newest_first,
+        )
+
+        def read(tx: Tx) -> Page:
+            found = find(tx, subscription_id, _STORED_AS[status], size + 1)
+            views = self._views(tx, caller, [delivery_id for _, delivery_id in found[:size]])
+            return views[:: -1 if newest_first else 1], str(found[size - 1][0]) if views and found[size:] else None
+
+        return await self._database.read(read)
+
+    async def dead_letters(
+        self, caller: Caller, subscription_id: str | None = None, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page:
+        size, after = access.page_size(limit), access.position(cursor) or 0
+
+        def read(tx: Tx) -> Page:
+            ids = deliveries.dead_letter_ids(tx, self._chosen(tx, caller, subscription_id), after, size + 1)
+            return self._views(tx, caller, ids[:size]), str(ids[size - 1]) if ids[size:] else None
+
+        return await self._database.read(read)
+
+    async def counts(self, caller: Caller, subscription_id: str | None = None) -> tuple[int, int]:
+        """How many deliveries wait, and how many are dead letters."""
+
+        def read(tx: Tx) -> tuple[int, int]:
+            chosen = set(self._chosen(tx, caller, subscription_id))
+            records = [record for record in subscriptions.every(tx) if record.id in chosen]
+            return sum(record.pending_count for record in records), sum(record.dlq_count for record in records)
+
+        return await self._database.read(read)
+
+    async def details(self, caller: Caller, ids: list[int]) -> list[dict[str, Any]]:
+        """Deliveries with every attempt."""
+
+        def read(tx: Tx) -> list[dict[str, Any]]:
+            known = access.visible(self._core, tx, caller)
+            return [
+                {
+                    **delivery_view(known[delivery.subscription_id], delivery),
+                    "in_dlq": delivery.status == "dead",
+                    "next_attempt_at": moment(delivery.due_at if delivery.status == "pending" else None),
+                    "attempts": [
+                        {
+                            "started_at": moment(attempt["started_at"]),
+                            "duration_ms": round(attempt["seconds"] * 1000),
+                            "http_status": attempt["http_status"],
+                            "error": attempt["error"],
+                        }
+                        for attempt in deliveries.attempts(tx, delivery.id)
+                    ],
+                }
+                for delivery in deliveries.by_ids(tx, ids)
+                if delivery.subscription_id in known
+            ]
+
+        return await self._database.read(read)
+
+    async def redeliver(
+        self,
+        caller: Caller,
+        subscription_id: str | None = None,
+        *,
+        ids: Sequence[int] | None = None,
+        since: str | None = None,
+        progress: Progress = int,
+    ) -> int:
+        """Send again these ids, or everything since a time, or else the DLQ and what waits. Returns how many."""
+        chosen = await self._database.read(lambda tx: self._chosen(tx, caller, subscription_id))
+        if ids is not None:
+            queued = await self._change_ids(chosen, ids, queue.requeue)
+        else:
+            start = times.parse_time(since) if since else None
+            statuses = ("ack", "dead", "failed") if since else ("dead",)
+            queued = 0
+            for each in chosen:
+                queued += await self._core.make_due(each)
+                queued += await self._change_all(each, statuses, start, queue.requeue, progress)
+        self._core.worker.wake(chosen)
+        return queued
+
+    async def purge(
+        self,
+        caller: Caller,
+        subscription_id: str | None = None,
+        *,
+        ids: Sequence[int] | None = None,
+        progress: Progress = int,
+    ) -> int:
+        chosen = await self._database.read(lambda tx: self._chosen(tx, caller, subscription_id))
+        if ids is not None:
+            return await self._change_ids(chosen, ids, deliveries.purge)
+        return sum([await self._change_all(each, ("dead",), None, deliveries.purge, progress) for each in chosen])
+
+    async def _change_ids(self, subscription_ids: list[str], ids: Sequence[int], change: Change) -> int:
+        def write(tx: Tx) -> int:
+            groups = defaultdict(list)
+            for delivery_id, owner in deliveries.owners(tx, [each for each in ids if 0 < each < 2**63]).items():
+                groups[owner].append(delivery_id)
+            return sum(change(tx, owner, group) for owner, group in groups.items() if owner in subscription_ids)
+
+        return await self._database.write(write, wait=PATIENT_SECONDS)
+
+    async def _change_all(
+        self, subscription_id: str, statuses: Sequence[str], since: float | None, change: Change, progress: Progress
+    ) -> int:
+        def write(after: int, tx: Tx) -> tuple[int, int]:
+            found = deliveries.positions(
+                tx, subscription_id, statuses, queue.BATCH, after=after, before=end, since=since
+            )
+            return change(tx, subscription_id, [delivery_id for _, delivery_id in found]), found[-1][
+                0
+            ] if found else end
+
+        # Bounded by the log as it is now, so that what fails again meanwhile is not taken twice.
+        total, after, end = 0, 0, (await self._database.read(log.state)).head + 1
+        while after < end:
+            changed, after = await self._database.write(partial(write, after), wait=PATIENT_SECONDS)
+            total += changed
+            progress(changed)
+            await asyncio.sleep(queue.BREATH_SECONDS)
+        return total
+
+    def _chosen(self, tx: Tx, caller: Caller, subscription_id: str | None) -> list[str]:
+        return [each for each in access.visible(self._core, tx, caller) if subscription_id in (None, each)]
+
+    def _views(self, tx: Tx, caller: Caller, ids: list[int]) -> list[DeliveryView]:
+        known = access.visible(self._core, tx, caller)
+        found = deliveries.by_ids(tx, ids)
+        return [delivery_view(known[each.subscription_id], each) for each in found if each.subscription_id in known]

@@ -1,0 +1,91 @@
+"""In-process listeners. They run after the commit, apart from the call, and never hear each other."""
+
+import asyncio
+import inspect
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import anyio
+
+from mcp_hooks.errors import describe
+from mcp_hooks.events.callers import Caller, current_caller
+from mcp_hooks.events.event import Event
+from mcp_hooks.events.filters import Filter
+from mcp_hooks.logs import Throttle
+from mcp_hooks.tasks import Bell, Tasks
+
+MAX_WAITING = 10_000
+
+_in_listener: ContextVar[bool] = ContextVar("in_listener", default=False)
+
+
+@dataclass(eq=False)
+class Listener:
+    name: str
+    filter: Filter
+    function: Callable[[Event], object]
+    waiting: deque[Event] = field(default_factory=deque)
+    busy: bool = False
+
+
+class Listeners:
+    def __init__(self) -> None:
+        self.active: list[Listener] = []
+        self._bell = Bell()
+        self._throttle = Throttle()
+
+    def mark(self, event: Event) -> None:
+        event.from_listener = _in_listener.get()
+
+    def tell(self, event: Event) -> None:
+        for listener in self.active:
+            if event.from_listener or not listener.filter.wants_type(event.type):
+                continue
+            if len(listener.waiting) < MAX_WAITING:
+                listener.waiting.append(replace(event))  # A copy, whose data it may change.
+                self._bell.ring()
+            else:
+                self._throttle.warn(
+                    "listener_behind", listener.name, f"A listener of {listener.name} is too slow, and misses events."
+                )
+
+    async def run(self) -> None:
+        """Each listener has a task of its own while it has events, so that a slow one delays no other."""
+        _in_listener.set(True)
+        tasks = Tasks()
+        try:
+            while True:
+                heard = self._bell.rings
+                for listener in self.active:
+                    if listener.waiting and not listener.busy:
+                        listener.busy = True
+                        tasks.start(self._feed(listener))
+                await self._bell.wait(heard)
+        finally:
+            await tasks.cancel()
+
+    async def _feed(self, listener: Listener) -> None:
+        while listener.waiting:
+            event = listener.waiting.popleft()
+            # What a listener emits about one caller's event is that caller's too.
+            current_caller.set(None if event.owner is None else Caller(event.owner, event.data.get("agent_id")))
+            try:
+                await call_user_function(listener.function, event)
+            except (Exception, SystemExit) as error:
+                self._throttle.warn(
+                    "listener_failed", listener.name, f"A listener of {listener.name} failed: {describe(error)}"
+                )
+            await asyncio.sleep(0)
+        listener.busy = False
+
+
+async def call_user_function(function: Callable[..., object], /, *arguments: object, **keywords: object) -> Any:
+    """A plain function runs in a thread, so that it may block."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments, **keywords)
+    result = await anyio.to_thread.run_sync(partial(function, *arguments, **keywords), abandon_on_cancel=True)
+    return await result if inspect.iscoroutine(result) else result

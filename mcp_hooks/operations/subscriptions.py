@@ -1,0 +1,202 @@
+"""Making, listing, changing and testing subscriptions."""
+
+import uuid
+from dataclasses import replace
+from functools import partial
+
+from typing_extensions import TypedDict
+
+from mcp_hooks.delivery import sender
+from mcp_hooks.delivery.core import Core
+from mcp_hooks.delivery.formats import FORMATS
+from mcp_hooks.delivery.guard import parse_url
+from mcp_hooks.delivery.options import Options
+from mcp_hooks.delivery.settlement import Finished
+from mcp_hooks.delivery.subscription import Endpoint, Subscription, default_format, derive_keys
+from mcp_hooks.errors import HooksError
+from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.events.catalogue import Catalogue
+from mcp_hooks.events.models import Ping
+from mcp_hooks.events.redaction import origin
+from mcp_hooks.operations import access
+from mcp_hooks.operations.views import SubscriptionView, subscription_view
+from mcp_hooks.signatures import new_secret
+from mcp_hooks.store import deliveries, log, queue, subscriptions
+from mcp_hooks.store.database import PATIENT_SECONDS, Tx
+from mcp_hooks.store.deliveries import Delivery
+
+MAX_PER_CALLER = 100
+MAX_TIMEOUT = 30
+MAX_WAITS = 20
+SHORTEST_WAIT = 0.1
+
+
+class TooManySubscriptions(HooksError):
+    def __init__(self) -> None:
+        super().__init__(f"A caller may have {MAX_PER_CALLER} subscriptions. Remove one first.")
+
+
+class TestResult(TypedDict):
+    id: str
+    ok: bool
+    http_status: int | None
+    duration_ms: int
+    error: str | None
+
+
+class Subscriptions:
+    def __init__(self, core: Core, catalogue: Catalogue, shared_secret: str | None) -> None:
+        self._core = core
+        self._catalogue = catalogue
+        self._shared_secret = shared_secret
+
+    async def create(self, caller: Caller, url: str, secret: str | None, options: Options) -> SubscriptionView:
+        self._catalogue.check(options.events, options.match)
+        _check_limits(options)
+        await self._core.guard.check(parse_url(url))
+        if not secret and options.format != "standard":
+            secret = self._shared_secret
+        signs = FORMATS[options.format or "standard"].scheme is not None
+        generated = new_secret() if signs and not secret else None
+        secret = secret or generated
+        options.format = options.format or default_format(secret, "ai-memory")
+        endpoint = Endpoint(url.strip(), derive_keys(FORMATS[options.format], [secret] if secret else []))
+        subscription = Subscription(str(uuid.uuid4()), "tool", options, origin(url), endpoint, caller)
+
+        def save(tx: Tx) -> SubscriptionView:
+            if subscriptions.count_owned(tx, caller.name) >= MAX_PER_CALLER:
+                raise TooManySubscriptions
+            subscriptions.save(tx, subscription.columns(self._core.vault))
+            return self._view(tx, caller, subscription.id)
+
+        view = await self._core.database.write(save)
+        view["note"] = _note(subscription)
+        if generated:
+            view["secret"] = generated
+        return view
+
+    async def list(self, caller: Caller, event: str | None = None) -> list[SubscriptionView]:
+        event = event and event.strip().lower()
+        if event:
+            self._catalogue.check([event], {})
+        names = [known.name for known in self._catalogue.chosen([event])] or [event] if event else None
+
+        def read(tx: Tx) -> list[SubscriptionView]:
+            known = access.visible(self._core, tx, caller)
+            return [
+                subscription_view(each, record, caller, masked=caller == OPERATOR)
+                for record in subscriptions.every(tx)
+                if (each := known.get(record.id)) and (names is None or any(map(each.filter.wants_type, names)))
+            ]
+
+        return await self._core.database.read(read)
+
+    async def remove(self, caller: Caller, subscription_id: str) -> bool:
+        """False if the caller has no such subscription. Its deliveries and dead letters go with it."""
+
+        def delete(tx: Tx) -> bool:
+            if subscription_id not in access.visible(self._core, tx, caller):
+                return False
+            subscription = access.changeable(self._core, tx, caller, subscription_id)
+            if subscription.kind == "config" and subscription.matched_here:
+                raise HooksError(f"'{subscription_id}' is in the config. Delete its entry there first, or pause it.")
+            subscriptions.delete(tx, subscription_id)
+            return True
+
+        if removed := await self._core.database.write(delete):
+            await self._core.in_batches(
+                partial(deliveries.delete_batch, subscription_id=subscription_id, limit=queue.BATCH)
+            )
+        return removed
+
+    async def update(
+        self, caller: Caller, subscription_id: str, *, paused: bool | None = None, rotate_secret: bool = False
+    ) -> SubscriptionView:
+        secret = new_secret() if rotate_secret else None
+
+        def change(tx: Tx) -> SubscriptionView:
+            subscription = access.changeable(self._core, tx, caller, subscription_id)
+            if secret:
+                subscriptions.save(tx, _rotated(subscription, secret).columns(self._core.vault))
+            if paused is not None:
+                subscriptions.set_paused(
+                    tx, subscription_id, f"paused by {caller.name or 'the operator'}" if paused else None
+                )
+            return self._view(tx, caller, subscription_id)
+
+        view = await self._core.database.write(change)
+        self._core.worker.wake([subscription_id])
+        if secret:
+            view["secret"] = secret
+        return view
+
+    async def test(self, caller: Caller, subscription_id: str) -> TestResult:
+        """Send one `ping` now, even to a paused subscription. It is on record, but never retried."""
+        core = self._core
+        if not core.enabled:
+            raise HooksError("Delivery is turned off, by MCP_HOOKS_ENABLED or EVOKORE_WEBHOOKS_ENABLED.")
+
+        def enqueue(tx: Tx) -> tuple[Subscription, Delivery]:
+            subscription = access.changeable(core, tx, caller, subscription_id)
+            if subscription.held:
+                raise HooksError(f"'{subscription_id}' is held, because {subscription.held}.")
+            ping = core.factory.built_in(Ping(), caller)
+            log.append(tx, [ping])
+            queue.add(tx, [(subscription_id, ping.seq)])
+            timeout = subscription.options.timeout or subscription.format.timeout
+            return subscription, queue.claim_for_event(tx, core.worker.id, ping.seq, timeout)[0]
+
+        subscription, delivery = await core.database.write(enqueue)
+        outcome = await sender.attempt(core.connections, subscription, delivery)
+        finished = [Finished(subscription, delivery, outcome)]
+        settle = partial(core.settlement.settle, worker=core.worker.id, finished=finished)
+        if await core.database.write(settle, wait=PATIENT_SECONDS):
+            await core.in_batches(partial(queue.try_early, subscription_id=subscription_id))
+            core.worker.wake([subscription_id])
+        return {
+            "id": subscription_id,
+            "ok": outcome.error is None,
+            "http_status": outcome.http_status,
+            "duration_ms": round(outcome.seconds * 1000),
+            "error": outcome.error,
+        }
+
+    def _view(self, tx: Tx, caller: Caller, subscription_id: str) -> SubscriptionView:
+        record = subscriptions.get(tx, subscription_id)
+        assert record
+        subscription = self._core.registry.current(tx).by_id[subscription_id]
+        return subscription_view(subscription, record, caller, masked=caller == OPERATOR)
+
+
+def _check_limits(options: Options) -> None:
+    if options.timeout and options.timeout > MAX_TIMEOUT:
+        raise HooksError(f"timeout may be {MAX_TIMEOUT} seconds at most.")
+    waits = options.retry_schedule or []
+    if len(waits) > MAX_WAITS or any(wait < SHORTEST_WAIT for wait in waits):
+        raise HooksError(f"retry_schedule may have {MAX_WAITS} waits at most, each of {SHORTEST_WAIT} seconds or more.")
+
+
+def _rotated(subscription: Subscription, secret: str) -> Subscription:
+    if subscription.kind == "config":
+        raise HooksError(
+            "A config subscriber's secret is in the config. Make `secret` a list there, with the new one first."
+        )
+    if subscription.kind != "tool":
+        raise HooksError("This subscription's client chooses its secret, and replaces it by subscribing again.")
+    if subscription.endpoint is None:
+        raise HooksError(f"'{subscription.id}' is held, because {subscription.held}.")
+    if not (keys := derive_keys(subscription.format, [secret])):
+        raise HooksError(f"The {subscription.format_name} format is unsigned, so there is no secret to rotate.")
+    return replace(subscription, endpoint=subscription.endpoint.rotated(keys[0]))
+
+
+def _note(subscription: Subscription) -> str:
+    scheme = subscription.format.scheme
+    signed = f" Deliveries are signed in the {scheme.signature_header} header." if scheme else ""
+    if not subscription.require_ack:
+        return f"The receiver must answer each POST with any 2xx status.{signed}"
+    sent = f"the {scheme.id_header} header" if scheme else "the delivery's id"
+    return (
+        f'The receiver must answer each POST with 2xx and {{"status":"ack","correlation_id":<{sent}>}}. '
+        f"If it cannot, subscribe again with require_ack: false.{signed}"
+    )

@@ -1,0 +1,121 @@
+"""What operations return: JSON that holds no secret."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from mcp_hooks import times
+from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.events.callers import Caller
+from mcp_hooks.events.event import Event
+from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.subscriptions import Record
+
+DeliveryStatus = Literal["pending", "ack", "failed"]
+
+
+class SubscriptionView(TypedDict):
+    id: str
+    url: str | None
+    events: str
+    event_types: list[str]
+    namespace_filter: str | None
+    agent_filter: str | None
+    match: dict[str, Any]
+    created_by: str
+    created_at: str
+    format: str
+    require_ack: bool
+    ordered: bool
+    status: Literal["active", "paused", "held"]
+    status_reason: str | None
+    dispatch_count: int
+    failure_count: int
+    pending_count: int
+    dlq_count: int
+    overflow_count: int
+    last_success_at: str | None
+    failing_since: str | None
+    last_error: str | None
+    note: NotRequired[str]
+    secret: NotRequired[str]
+
+
+class DeliveryView(TypedDict):
+    id: int
+    subscription_id: str
+    correlation_id: str
+    event_id: str
+    event_type: str
+    payload: str
+    delivered_at: str
+    delivery_status: DeliveryStatus
+    retry_count: int
+    last_error: str | None
+    first_failed_at: str | None
+    last_failed_at: str | None
+
+
+class EventView(TypedDict):
+    id: str
+    timestamp: str
+    event: str
+    data: dict[str, Any]
+
+
+def moment(seconds: float | None) -> str | None:
+    return None if seconds is None else times.rfc3339(seconds)
+
+
+def delivery_status(stored: str) -> DeliveryStatus:
+    return "pending" if stored == "pending" else "ack" if stored == "ack" else "failed"
+
+
+def subscription_view(subscription: Subscription, record: Record, viewer: Caller, *, masked: bool) -> SubscriptionView:
+    """`masked` shows the scheme and host of every URL. Otherwise a viewer sees its own whole, and no other."""
+    options, own = subscription.options, subscription.owner.name == viewer.name and subscription.endpoint
+    return {
+        "id": subscription.id,
+        "url": subscription.target if masked else own.url if own else None,
+        "events": ",".join(options.events),
+        "event_types": options.events,
+        "namespace_filter": options.namespace_filter,
+        "agent_filter": options.agent_filter,
+        "match": options.match,
+        "created_by": subscription.owner.name or "config",
+        "created_at": times.rfc3339(record.created_at),
+        "format": subscription.format_name,
+        "require_ack": subscription.require_ack,
+        "ordered": options.ordered,
+        "status": "paused" if subscription.paused else "held" if subscription.held else "active",
+        "status_reason": subscription.paused or subscription.held,
+        "dispatch_count": record.dispatch_count,
+        "failure_count": record.failure_count,
+        "pending_count": record.pending_count,
+        "dlq_count": record.dlq_count,
+        "overflow_count": record.overflow_count,
+        "last_success_at": moment(record.last_success_at),
+        "failing_since": moment(record.failing_since),
+        "last_error": record.last_error,
+    }
+
+
+def delivery_view(subscription: Subscription, delivery: Delivery) -> DeliveryView:
+    return {
+        "id": delivery.id,
+        "subscription_id": delivery.subscription_id,
+        "correlation_id": subscription.format.message_id(delivery),
+        "event_id": delivery.event.id,
+        "event_type": delivery.event.type,
+        "payload": subscription.format.body(delivery),
+        "delivered_at": times.rfc3339(delivery.event.time),
+        "delivery_status": delivery_status(delivery.status),
+        "retry_count": delivery.attempts,
+        "last_error": delivery.last_error,
+        "first_failed_at": moment(delivery.first_failed_at),
+        "last_failed_at": moment(delivery.last_failed_at),
+    }
+
+
+def event_view(event: Event) -> EventView:
+    return {"id": event.id, "timestamp": event.timestamp, "event": event.type, "data": event.data}
