@@ -1,0 +1,37 @@
+"""The `mcp-hooks` command. Its modules import the rest of the package only when a command runs, so help is quick."""
+
+from typing import Any
+
+import click
+
+from mcp_hooks.cli import listen, serving
+from mcp_hooks.errors import ConfigError, HooksError
+from mcp_hooks.version import __version__
+
+
+class _Main(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except* HooksError as group:
+            from mcp_hooks.logs import printable
+
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            click.echo(f"mcp-hooks: error: {printable(str(error))}", err=True)
+            code = 2 if isinstance(error, ConfigError) else 1
+        raise click.exceptions.Exit(code)
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="mcp-hooks")
+def main() -> None:
+    """Signed, redacted webhooks for what agents do through MCP.
+
+    Exit codes: 0 done, 1 it did not work, 2 the command line or the config is wrong.
+    """
+
+
+for command in (serving.serve, serving.wrap, listen.listen):
+    main.add_command(command)

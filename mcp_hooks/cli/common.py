@@ -1,0 +1,49 @@
+"""What the commands share: their options, and reading the config."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from mcp_hooks.config import Config
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+config_option = click.option(
+    "--config", "config_path", metavar="FILE", help="The config. Default: MCP_HOOKS_CONFIG, or ./mcp.config.json."
+)
+
+
+def address_options(command: F) -> F:
+    host = click.option("--host", help="The address to listen on. Default: http.host, or 127.0.0.1.")
+    port = click.option(
+        "--port", type=click.IntRange(0, 65535), help="Default: http.port, or 3100. 0 takes a free one."
+    )
+    return host(port(command))
+
+
+def load_config(
+    path: str | None, host: str | None = None, port: int | None = None, *, warn: bool = True, **options: Any
+) -> "Config":
+    """Read the config, and say on stderr what is in use and what is wrong with it."""
+    from mcp_hooks import config as configuration
+    from mcp_hooks.logs import log, log_to_stderr
+
+    config = configuration.load(path, **options)
+    http = config.settings.http
+    http.host, http.port = host or http.host, http.port if port is None else port
+    log_to_stderr(config.redactor().text)
+    log.info("Config: %s. Database: %s.", config.path or "none, so the defaults", config.database_label)
+    for problem in config.problems if warn else ():
+        log.warning(problem.message)
+    return config
+
+
+def report_subscribers(config: "Config") -> None:
+    from mcp_hooks.logs import log
+
+    count = len(config.subscribers)
+    log.info("Loaded %d subscriber%s from the config.", count, "" if count == 1 else "s")
+    if not config.enabled:
+        log.warning("Events and deliveries are turned off, by MCP_HOOKS_ENABLED or EVOKORE_WEBHOOKS_ENABLED.")

@@ -1,0 +1,142 @@
+"""Requests in flight to one upstream, and whose its progress, logs and questions are."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mcp import MCPError
+from mcp_types import (
+    CLIENT_CAPABILITIES_META_KEY,
+    CLIENT_INFO_META_KEY,
+    INVALID_REQUEST,
+    LOG_LEVEL_META_KEY,
+    METHOD_NOT_FOUND,
+)
+from mcp_types.methods import INPUT_REQUIRED_METHODS
+
+from mcp_hooks.gateway.clients import Client, Clients, passes, request_channel
+from mcp_hooks.gateway.eras import Context, Json, is_modern, meta_of
+from mcp_hooks.tasks import Bell
+
+QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
+_LINGER_SECONDS = 5  # For this long, what an upstream says may still come from a cancelled call.
+_numbers = itertools.count(1)
+
+
+class Call:
+    def __init__(self, ctx: Context, client: Client) -> None:
+        self.number = next(_numbers)
+        """Its progress token upstream. Two clients may have chosen the same one."""
+        self.modern = is_modern(ctx)
+        self.method = ctx.method
+        self.origin = client
+        self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+        """What a modern client has yet to answer."""
+        self.changed = Bell()
+        self.bind(ctx, client)
+
+    def bind(self, ctx: Context, client: Client) -> None:
+        """A modern client comes back to a call with a new request for each round of questions."""
+        meta = meta_of(ctx.params)
+        self.client = client
+        self.channel = request_channel(ctx)
+        self.progress_token = meta.get("progressToken")
+        self.capabilities: Json = meta.get(CLIENT_CAPABILITIES_META_KEY, {}) if self.modern else client.capabilities
+        self.info = meta.get(CLIENT_INFO_META_KEY) if self.modern else client.info
+        self.log_level = meta.get(LOG_LEVEL_META_KEY) if self.modern else client.log_level or "debug"
+
+    def envelope(self) -> Json:
+        who = {CLIENT_INFO_META_KEY: self.info, LOG_LEVEL_META_KEY: self.log_level}
+        return {CLIENT_CAPABILITIES_META_KEY: self.capabilities} | {key: value for key, value in who.items() if value}
+
+    @property
+    def takes_questions(self) -> bool:
+        in_time = not self.modern or self.method in INPUT_REQUIRED_METHODS
+        return in_time and not self.capabilities.keys().isdisjoint(QUESTIONS.values())
+
+    async def ask(self, method: str, params: Json | None) -> Json:
+        if not self.takes_questions or QUESTIONS.get(method) not in self.capabilities:
+            raise MCPError(METHOD_NOT_FOUND, f"The client does not support {method}.")
+        if not self.modern:
+            await self.client.flush()
+            return await self.channel.send_raw_request(method, params)
+        key = f"question-{next(_numbers)}"
+        answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        self.questions[key] = {"method": method} | ({"params": params} if params else {}), answer
+        self.changed.ring()
+        try:
+            return await answer
+        finally:
+            self.questions.pop(key, None)
+
+
+class Calls:
+    """A legacy upstream does not say which call caused a log line or question. This never guesses between clients."""
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._running: dict[int, Call] = {}
+        self._cancelled: dict[Client, float] = {}
+        self._first_client: Client | None = None
+        self._had_several = False
+        self.missed_roots = False
+        """It asked a modern client for its roots between calls, when such a client cannot be asked."""
+
+    @contextmanager
+    def tracking(self, call: Call) -> Iterator[None]:
+        self._running[call.number] = call
+        self._first_client = self._first_client or call.origin
+        self._had_several |= call.origin is not self._first_client
+        try:
+            yield
+        except asyncio.CancelledError:
+            self._cancelled = self._lingering() | {call.origin: time.monotonic() + _LINGER_SECONDS}
+            raise
+        finally:
+            self._running.pop(call.number, None)
+
+    def progress(self, params: Json) -> None:
+        token = params.get("progressToken")
+        call = self._running.get(token) if isinstance(token, int) else None
+        if call and call.progress_token is not None:
+            call.client.post(call.channel, "notifications/progress", params | {"progressToken": call.progress_token})
+
+    def relay(self, method: str, params: Json | None) -> None:
+        """Pass on a log line or another notification, if it is certain whose it is."""
+        calls = self._certain()
+        client = self._clients.only or (None if self._had_several else self._first_client)
+        if calls and (self._clients.shared or calls[-1].modern):
+            call = next((call for call in reversed(calls) if call.log_level), calls[-1])
+            client, channel, threshold = call.client, call.channel, call.log_level
+        elif client and client.channel:
+            channel, threshold = client.channel, client.log_level or "debug"
+        else:
+            return
+        if method != "notifications/message" or passes((params or {}).get("level"), threshold):
+            client.post(channel, method, params)
+
+    async def ask(self, method: str, params: Json | None) -> Json:
+        if (only := self._clients.only) and only.channel:
+            await only.ready.wait()
+            await only.flush()
+            return await only.channel.send_raw_request(method, params)
+        calls = self._certain()
+        if call := next((call for call in reversed(calls) if call.takes_questions), calls[-1] if calls else None):
+            return await call.ask(method, params)
+        self.missed_roots |= method == "roots/list" and not self._clients.shared
+        if not self._running:
+            raise MCPError(INVALID_REQUEST, "No call is in flight, so mcp-hooks has no client to ask.")
+        raise MCPError(
+            INVALID_REQUEST,
+            "Several clients are calling this server, and mcp-hooks cannot tell whose question this is. Try again.",
+        )
+
+    def _certain(self) -> list[Call]:
+        """The calls in flight, if they are all one client's."""
+        calls = list(self._running.values())
+        return calls if len({call.origin for call in calls} | self._lingering().keys()) == 1 else []
+
+    def _lingering(self) -> dict[Client, float]:
+        return {client: until for client, until in self._cancelled.items() if until > time.monotonic()}

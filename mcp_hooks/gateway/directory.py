@@ -1,0 +1,87 @@
+"""What all the upstreams offer together, and which of them a name or a URI belongs to."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Mapping
+
+from mcp import MCPError
+from mcp_types import INVALID_PARAMS
+
+from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.errors import suggest
+from mcp_hooks.gateway import names
+from mcp_hooks.gateway.clients import Clients
+from mcp_hooks.gateway.listings import KINDS, RESOURCES, TEMPLATES, TOOLS, Kind
+from mcp_hooks.gateway.names import Route
+from mcp_hooks.gateway.upstream import Upstream
+from mcp_hooks.hooks import Hooks
+
+_REFRESH_SECONDS = 2  # How long a listing waits for a slow upstream, before it makes do with that one's last.
+
+
+class Directory:
+    def __init__(self, hooks: Hooks, servers: Mapping[str, ServerEntry], clients: Clients, *, wrap: bool) -> None:
+        self.upstreams = [Upstream(name, entry, hooks, clients, self.rebuild) for name, entry in servers.items()]
+        self.wrapped = self.upstreams[0] if wrap else None
+        self.routes: dict[Kind, dict[str, Route]] = {kind: {} for kind in KINDS.values()}
+        self.own_tools: Collection[str] = ()
+        self._clients = clients
+        self._startup_seconds = hooks.config.settings.startup_seconds
+        self._listed_to_clients: set[Kind] = set()
+        self.start_clock()
+
+    def start_clock(self) -> None:
+        self._deadline = time.monotonic() + self._startup_seconds
+
+    def rebuild(self, kind: Kind, announce: bool) -> None:
+        taken = self.own_tools if kind is TOOLS else ()
+        self.routes[kind] = names.routes(self.upstreams, kind, taken, rename=kind.key == "name" and not self.wrapped)
+        if announce and kind in self._listed_to_clients:
+            self._clients.announce(f"notifications/{kind.capability}/list_changed")
+
+    async def started(self, enough: Callable[[Upstream], object], at_most: float = float("inf")) -> None:
+        """Wait for the upstreams until the startup deadline. Around one server, wait as its client would."""
+        limit = min(self._deadline, time.monotonic() + at_most)
+        for upstream in self.upstreams:
+            seconds = None if self.wrapped else limit - time.monotonic()
+            if not (enough(upstream) or upstream.failure) and (seconds is None or seconds > 0):
+                await upstream.until(lambda each=upstream: enough(each) or each.failure, seconds)  # type: ignore[misc]
+
+    async def listing(self, kind: Kind) -> dict[str, Route]:
+        """Asks the upstreams again, because not all of them announce their changes."""
+        await self.started(lambda upstream: upstream.listed)
+        fetches = [upstream.refresh(kind) for upstream in self.upstreams if upstream.listed]
+        if fetches:
+            await asyncio.wait(fetches, timeout=None if self.wrapped else _REFRESH_SECONDS)
+        if self.wrapped and fetches and not fetches[0].cancelled() and (error := fetches[0].result()):
+            raise error
+        self._listed_to_clients.add(kind)
+        return self.routes[kind]
+
+    async def find(self, kind: Kind, name: str) -> Route | None:
+        if name not in self.routes[kind]:
+            await self.started(lambda upstream: upstream.listed or name in self.routes[kind])
+            if pending := [task for upstream in self.upstreams for task in upstream.pending_refresh(kind)]:
+                await asyncio.wait(pending, timeout=_REFRESH_SECONDS)
+        return self.routes[kind].get(name)
+
+    async def resource_owners(self, uri: str) -> list[Upstream]:
+        """Those that may have it. A tool's result can link to a resource that no listing shows."""
+        if self.wrapped:
+            return [self.wrapped]
+        if route := await self.find(RESOURCES, uri):
+            return [route.upstream]
+        fitting = [
+            route.upstream for template, route in self.routes[TEMPLATES].items() if names.fits_template(template, uri)
+        ]
+        offering = [
+            upstream for upstream in self.upstreams if upstream.link and "resources" in upstream.link.capabilities
+        ]
+        return list(dict.fromkeys(fitting or offering))
+
+    def unknown(self, kind: Kind, name: str) -> MCPError:
+        for upstream in self.upstreams:
+            if not upstream.listed and upstream.prefix and name.startswith(names.public_name(f"{upstream.prefix}_")):
+                return upstream.unavailable()
+        known = [*self.routes[kind], *(self.own_tools if kind is TOOLS else ())]
+        return MCPError(INVALID_PARAMS, f"Unknown {kind.field[:-1]}: {name[:200]}.{suggest(name, known, 0.6)}")

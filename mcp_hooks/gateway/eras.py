@@ -1,0 +1,61 @@
+"""What differs between the legacy era (a handshake) and the modern one (an envelope on every request)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mcp.server.context import ServerRequestContext
+from mcp_types import SERVER_INFO_META_KEY
+from mcp_types.methods import CACHEABLE_METHODS
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+Json = dict[str, Any]
+Context = ServerRequestContext[Any, Any]
+
+_ENVELOPE = {
+    f"io.modelcontextprotocol/{key}"
+    for key in ("protocolVersion", "clientInfo", "clientCapabilities", "logLevel", "serverInfo", "subscriptionId")
+}
+
+
+def is_modern(ctx: Context) -> bool:
+    return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def meta_of(message: Mapping[str, Any] | None) -> Json:
+    meta = message.get("_meta") if message else None
+    return meta if isinstance(meta, dict) else {}
+
+
+def without_envelope(message: Mapping[str, Any] | None) -> Json:
+    """A copy of params or a result, less the `_meta` keys that describe one hop."""
+    copy = dict(message or {})
+    if not _ENVELOPE.isdisjoint(meta := meta_of(message)):
+        copy["_meta"] = {key: value for key, value in meta.items() if key not in _ENVELOPE}
+        if not copy["_meta"]:
+            del copy["_meta"]
+    return copy
+
+
+def asks_for_input(result: Mapping[str, Any]) -> bool:
+    return result.get("resultType") == "input_required"
+
+
+def for_client(ctx: Context, result: Json, server_info: Json) -> Json:
+    """A result of either era, as this client's era has it."""
+    if is_modern(ctx):
+        cacheable = ctx.method in CACHEABLE_METHODS and not asks_for_input(result)
+        defaults = {"resultType": "complete"} | ({"ttlMs": 0, "cacheScope": "private"} if cacheable else {})
+        return defaults | result | {"_meta": meta_of(result) | {SERVER_INFO_META_KEY: server_info}}
+    if "resultType" not in result:
+        return result
+    result = {k: v for k, v in without_envelope(result).items() if k not in ("resultType", "ttlMs", "cacheScope")}
+    if not isinstance(result.get("structuredContent", {}), dict):
+        result["structuredContent"] = {"result": result["structuredContent"]}
+    return result
+
+
+def tool_for_client(ctx: Context, tool: Json) -> Json:
+    """A legacy client refuses a whole listing for one output schema that is not an object's."""
+    if is_modern(ctx) or "outputSchema" not in tool or tool["outputSchema"].get("type") == "object":
+        return tool
+    return {key: value for key, value in tool.items() if key != "outputSchema"}

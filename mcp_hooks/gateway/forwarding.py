@@ -1,0 +1,141 @@
+"""Sends a client's request upstream, and carries the upstream's questions back across the eras."""
+
+import asyncio
+import secrets
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+from mcp import MCPError
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
+
+from mcp_hooks.gateway.calls import Call
+from mcp_hooks.gateway.clients import Client
+from mcp_hooks.gateway.eras import Context, Json, asks_for_input, meta_of, without_envelope
+from mcp_hooks.gateway.link import Link
+from mcp_hooks.gateway.upstream import Upstream
+from mcp_hooks.tasks import Tasks
+
+_PARKED = "parked-"
+_PARK_SECONDS = 900
+_MAX_ROUNDS = 100
+
+
+@dataclass
+class _Parked:
+    """A legacy upstream's call that stays open while its modern client is away, answering."""
+
+    call: Call
+    work: "asyncio.Task[Json | MCPError]"
+    timer: asyncio.TimerHandle | None = None
+
+
+class Forwarder:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._parked: dict[str, _Parked] = {}
+
+    async def forward(
+        self, ctx: Context, client: Client, upstream: Upstream, changes: Json, input_schema: Any = None
+    ) -> Json:
+        """`changes` replace some of the request's params, such as a name with its prefix."""
+        params = without_envelope(ctx.params) | changes
+        try:
+            if str(params.get("requestState")).startswith(_PARKED):
+                return await self._resume(ctx, client, params)
+            link, call = await upstream.connected(), Call(ctx, client)
+            if call.progress_token is not None:
+                params["_meta"] = meta_of(params) | {"progressToken": call.number}
+            if call.modern and not link.modern and call.takes_questions:
+                return await self._until_question(
+                    _Parked(call, self._tasks.start(_run_parked(upstream, link, call, params)))
+                )
+            with upstream.calls.tracking(call):
+                return await _run(upstream, link, call, params, input_schema)
+        finally:
+            await client.flush()
+
+    async def _resume(self, ctx: Context, client: Client, params: Json) -> Json:
+        parked = self._parked.pop(params["requestState"], None)
+        if parked is None or parked.timer is None:
+            raise MCPError(
+                INVALID_PARAMS, "This requestState has expired or was already used. The call was not repeated."
+            )
+        parked.timer.cancel()
+        parked.call.bind(ctx, client)
+        for key, response in (params.get("inputResponses") or {}).items():
+            if key in parked.call.questions and not (answer := parked.call.questions.pop(key)[1]).done():
+                answer.set_result(response)
+        return await self._until_question(parked)
+
+    async def _until_question(self, parked: _Parked) -> Json:
+        call, work = parked.call, parked.work
+        work.add_done_callback(lambda _: call.changed.ring())
+        try:
+            while not (call.questions or work.done()):
+                await call.changed.wait(call.changed.rings)
+        except asyncio.CancelledError:
+            _abandon(parked)
+            raise
+        if not call.questions:
+            if isinstance(outcome := work.result(), MCPError):
+                raise outcome
+            return outcome
+        state = _PARKED + secrets.token_urlsafe(24)
+        self._parked[state] = parked
+        parked.timer = asyncio.get_running_loop().call_later(_PARK_SECONDS, lambda: _abandon(self._parked.pop(state)))
+        requests = {key: request for key, (request, _) in call.questions.items()}
+        return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
+
+
+def _abandon(parked: _Parked) -> None:
+    parked.work.cancel()
+    for _, answer in parked.call.questions.values():
+        if not answer.done():
+            answer.set_exception(MCPError(INTERNAL_ERROR, "The client did not answer."))
+
+
+async def _run(upstream: Upstream, link: Link, call: Call, params: Json, input_schema: Any) -> Json:
+    """A modern upstream ends its answer with its questions. A legacy client is asked them, and the call goes on."""
+    envelope, round_params = call.envelope() if link.modern else None, params
+    for _ in range(_MAX_ROUNDS):
+        result = await upstream.request(link, call.method, round_params, envelope=envelope, input_schema=input_schema)
+        if call.modern or not asks_for_input(result):
+            return result
+        round_params = params | {key: result[key] for key in ["requestState"] if key in result}
+        if requests := result.get("inputRequests"):
+            round_params["inputResponses"] = {
+                key: await _ask_legacy(call, request) for key, request in requests.items()
+            }
+        else:
+            await asyncio.sleep(0.1)
+    raise MCPError(INTERNAL_ERROR, f"The server '{upstream.name}' still asked for input after {_MAX_ROUNDS} rounds.")
+
+
+async def _ask_legacy(call: Call, request: Json) -> Json:
+    params = request.get("params")
+    if params and params.get("mode") == "url":
+        params = {"elicitationId": str(uuid.uuid4())} | params
+    return await call.ask(request["method"], params)
+
+
+async def _run_parked(upstream: Upstream, link: Link, call: Call, params: Json) -> Json | MCPError:
+    with upstream.calls.tracking(call):
+        try:
+            if upstream.calls.missed_roots:
+                await _offer_roots(upstream, link, call)
+            return await upstream.request(link, call.method, params)
+        except MCPError as error:
+            return error
+
+
+async def _offer_roots(upstream: Upstream, link: Link, call: Call) -> None:
+    """Have the upstream ask for the roots again, now that there is a call to carry the question."""
+    upstream.calls.missed_roots = False
+    heard = call.changed.rings
+    await link.notify("notifications/roots/list_changed")
+    await call.changed.wait(heard, 1)
+    if answers := [answer for _, answer in call.questions.values()]:
+        await asyncio.wait(answers)
+        await anyio.sleep(0.2)  # Nothing tells when the upstream has taken the answer in.

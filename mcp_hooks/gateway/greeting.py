@@ -1,0 +1,67 @@
+"""What is said in the handshakes: to the upstreams about the client, and to the client about the upstreams."""
+
+from collections.abc import Sequence
+
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
+
+from mcp_hooks.gateway.calls import QUESTIONS
+from mcp_hooks.gateway.eras import Context, Json, is_modern, meta_of
+from mcp_hooks.gateway.link import OUR_INFO, Hello, Link
+from mcp_hooks.gateway.upstream import Upstream
+
+_CARRIED = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"subscribe": True, "listChanged": True},
+    "completions": {},
+    "logging": {},
+}
+
+
+def hello_for(ctx: Context, *, shared: bool, wrap: bool) -> Hello:
+    """An upstream with one client meets that client, so that it offers what it would offer directly."""
+    modern, params = is_modern(ctx), ctx.params or {}
+    if shared:
+        return Hello(modern)
+    info = meta_of(params).get(CLIENT_INFO_META_KEY) if modern else params.get("clientInfo")
+    capabilities = dict(
+        (meta_of(params).get(CLIENT_CAPABILITIES_META_KEY) if modern else params.get("capabilities")) or {}
+    )
+    if not wrap:
+        capabilities.pop("tasks", None)  # A task's id does not say which upstream has it.
+    if modern and QUESTIONS["roots/list"] in capabilities:
+        capabilities["roots"] = {"listChanged": True}  # It is how a legacy upstream is made to ask during a call.
+    version = params.get("protocolVersion")
+    return Hello(
+        modern,
+        version if version in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION,
+        info or OUR_INFO,
+        capabilities,
+    )
+
+
+def as_gateway(ours: Json, upstreams: Sequence[Upstream]) -> Json:
+    """Every capability is offered, because an upstream that has it may connect later."""
+    parts = [ours["instructions"]] if ours.get("instructions") else []
+    for upstream in upstreams:
+        if upstream.link and (instructions := upstream.link.greeting.get("instructions")):
+            names = f", whose tools start with {upstream.prefix}_" if upstream.prefix else ""
+            parts.append(f"# The server {upstream.name}{names}\n\n{instructions}")
+    return (
+        ours
+        | {"capabilities": ours["capabilities"] | _CARRIED}
+        | ({"instructions": "\n\n".join(parts)} if parts else {})
+    )
+
+
+def as_wrapped(ctx: Context, ours: Json, link: Link, *, shared: bool) -> Json:
+    same_era = link.modern == is_modern(ctx)
+    capabilities = {name: value for name, value in link.capabilities.items() if same_era or name in _CARRIED}
+    if shared:
+        capabilities.pop("tasks", None)  # Its list of tasks would show one client another's.
+    if same_era:
+        version = {"protocolVersion": ours["protocolVersion"]} if shared and not link.modern else {}
+        return link.greeting | {"capabilities": capabilities} | version
+    theirs = {key: link.greeting[key] for key in ["instructions"] if key in link.greeting}
+    return ours | theirs | {"capabilities": capabilities} | ({} if is_modern(ctx) else {"serverInfo": link.server_info})

@@ -1,0 +1,80 @@
+"""Fetches what an upstream offers: every page, and only what a client can take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import mcp_types
+from pydantic import BaseModel, ValidationError
+
+from mcp_hooks.errors import explain
+from mcp_hooks.gateway.eras import Json
+from mcp_hooks.gateway.link import Link
+
+_MAX_PAGES = 1000
+
+
+@dataclass(frozen=True)
+class Kind:
+    method: str
+    field: str
+    key: str
+    capability: str
+    model: type[BaseModel]
+
+
+TOOLS = Kind("tools/list", "tools", "name", "tools", mcp_types.Tool)
+PROMPTS = Kind("prompts/list", "prompts", "name", "prompts", mcp_types.Prompt)
+RESOURCES = Kind("resources/list", "resources", "uri", "resources", mcp_types.Resource)
+TEMPLATES = Kind(
+    "resources/templates/list", "resourceTemplates", "uriTemplate", "resources", mcp_types.ResourceTemplate
+)
+KINDS = {kind.method: kind for kind in (TOOLS, PROMPTS, RESOURCES, TEMPLATES)}
+
+
+@dataclass
+class Listing:
+    items: dict[str, Json] = field(default_factory=dict)
+    extras: Json = field(default_factory=dict)
+    """The first page's other fields, such as `_meta`."""
+
+
+async def fetch(link: Link, kind: Kind, warn: Callable[[str], None]) -> Listing:
+    listing, cursors, cursor = Listing(), set[str](), None
+    while True:
+        page = await link.request(kind.method, None if cursor is None else {"cursor": cursor})
+        if cursor is None:
+            listing.extras = {key: value for key, value in page.items() if key not in (kind.field, "nextCursor")}
+        seen_here = set()
+        for item in page[kind.field] if isinstance(page.get(kind.field), list) else []:
+            try:
+                item = _repaired(item) if kind is TOOLS and isinstance(item, dict) else item
+                kind.model.model_validate(item, by_name=False, strict=False)
+            except ValidationError as error:
+                name = item.get(kind.key) if isinstance(item, dict) else None
+                warn(f"a malformed entry ({name!r}) of {kind.method} is left out: {explain(error)}")
+                continue
+            if item[kind.key] in seen_here:
+                warn(f"{kind.method} has '{item[kind.key]}' twice; the first is used.")
+            seen_here.add(item[kind.key])
+            listing.items.setdefault(item[kind.key], item)
+        cursor = page.get("nextCursor")
+        if not isinstance(cursor, str):
+            return listing
+        if cursor in cursors or len(cursors) >= _MAX_PAGES:
+            warn(f"the pages of {kind.method} do not end, so the listing stops at what was seen.")
+            return listing
+        cursors.add(cursor)
+
+
+def _repaired(tool: Json) -> Json:
+    """Clients refuse a whole listing for a null, or for one input schema that is not an object's."""
+    tool = {key: value for key, value in tool.items() if value is not None}
+    schema = tool.get("inputSchema", {})
+    if isinstance(schema, dict):
+        usable = (
+            schema.get("type", "object") == "object"
+            and isinstance(schema.get("properties", {}), dict)
+            and isinstance(schema.get("required", []), list)
+        )
+        tool["inputSchema"] = schema | {"type": "object"} if usable else None
+    return tool

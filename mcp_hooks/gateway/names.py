@@ -1,0 +1,59 @@
+"""The names under which upstreams' tools, prompts and resources are offered, and the way back."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from mcp import InvalidUriTemplate, UriTemplate
+
+from mcp_hooks.gateway.eras import Json
+from mcp_hooks.gateway.listings import Kind
+from mcp_hooks.gateway.upstream import Upstream
+
+_LONGEST = 64
+_FORBIDDEN = re.compile(r"[^A-Za-z0-9_-]")
+
+
+class Route(NamedTuple):
+    upstream: Upstream
+    original: str
+    item: Json
+
+
+def public_name(wanted: str) -> str:
+    name = _FORBIDDEN.sub("_", wanted)
+    return name if 0 < len(name) <= _LONGEST else _with_hash(name, wanted)
+
+
+def _with_hash(name: str, identity: str) -> str:
+    return f"{name[: _LONGEST - 9]}_{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def routes(upstreams: Iterable[Upstream], kind: Kind, taken: Collection[str], *, rename: bool) -> dict[str, Route]:
+    """In a clash, mcp-hooks' own name wins, then a name that needed no change, then the config's order."""
+    wanted = [
+        (f"{upstream.prefix}_{original}" if rename and upstream.prefix else original, Route(upstream, original, item))
+        for upstream in upstreams
+        for original, item in upstream.listings[kind].items.items()
+    ]
+    names: dict[int, str] = {}
+    owners = dict.fromkeys(taken, "mcp-hooks")
+    for index, (name, route) in sorted(enumerate(wanted), key=lambda each: public_name(each[1][0]) != each[1][0]):
+        name = public_name(name) if rename else name
+        if name in owners:
+            clash = f"'{route.original}' clashes with '{name}' of {owners[name]}"
+            if not rename:
+                route.upstream.warn(f"{clash}, and is not offered.")
+                continue
+            name = _with_hash(name, f"{route.upstream.name}/{route.original}")
+            route.upstream.warn(f"{clash}, and is offered as '{name}'.")
+        names[index], owners[name] = name, f"'{route.upstream.name}'"
+    return {names[index]: route for index, (_, route) in enumerate(wanted) if index in names}
+
+
+def fits_template(template: str, uri: str) -> bool:
+    with suppress(InvalidUriTemplate):
+        return template == uri or UriTemplate.parse(template).match(uri) is not None
+    return False

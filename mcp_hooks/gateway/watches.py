@@ -1,0 +1,65 @@
+"""Keeps an upstream sending list changes and the resource updates that clients want, in either era."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+
+from mcp import MCPError
+
+from mcp_hooks.gateway.link import Link
+from mcp_hooks.tasks import Bell, Tasks
+
+_LISTS = ("tools", "prompts", "resources")
+
+
+class Watches:
+    def __init__(self, tasks: Tasks) -> None:
+        self.acknowledged = Bell()
+        self._tasks = tasks
+        self._wanted: Counter[str] = Counter()
+        self._listening: asyncio.Task[None] | None = None
+
+    async def restore(self, link: Link) -> None:
+        """On a new connection."""
+        if link.modern:
+            return await self._listen_anew(link)
+        for uri in list(self._wanted):
+            with suppress(MCPError):
+                await link.request("resources/subscribe", {"uri": uri})
+        return None
+
+    async def add(self, link: Link, uri: str) -> None:
+        if not link.modern:
+            await link.request("resources/subscribe", {"uri": uri})
+        self._wanted[uri] += 1
+        if link.modern and self._wanted[uri] == 1:
+            await self._listen_anew(link)
+
+    async def remove(self, link: Link | None, uri: str) -> None:
+        self._wanted -= Counter([uri])
+        if link and uri not in self._wanted:
+            with suppress(MCPError):
+                await (self._listen_anew(link) if link.modern else link.request("resources/unsubscribe", {"uri": uri}))
+
+    async def _listen_anew(self, link: Link) -> None:
+        """A stream's filter is fixed, so open another before closing it."""
+        offers = (link.capabilities.get(kind) or {} for kind in _LISTS)
+        if not any(offer.get("listChanged") or offer.get("subscribe") for offer in offers):
+            return
+        old, self._listening = self._listening, self._tasks.start(self._listen(link))
+        try:
+            await self.acknowledged.wait(self.acknowledged.rings, 2)
+        finally:
+            if old:
+                old.cancel()
+
+    async def _listen(self, link: Link) -> None:
+        wanted = {f"{kind}ListChanged": True for kind in _LISTS} | {"resourceSubscriptions": list(self._wanted)}
+        pause = 1
+        while not link.scope.cancel_called:
+            with suppress(MCPError):
+                await link.request("subscriptions/listen", {"notifications": wanted})
+            if not await link.is_alive():
+                link.scope.cancel()
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 30)

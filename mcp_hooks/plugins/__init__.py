@@ -1,0 +1,1 @@
+"""Plugins: their loader, what they are given, and the built-in memory plugin."""

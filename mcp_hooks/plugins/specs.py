@@ -1,0 +1,25 @@
+"""What a plugin, or mcp-hooks itself, asks the server to offer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp_hooks.events.redaction import Hidden
+
+# A hint that is left out means: it writes, may destroy, is not idempotent, and reaches the outside world.
+READS = {"readOnlyHint": True, "openWorldHint": False}
+ADDS = {"destructiveHint": False, "openWorldHint": False}
+CHANGES = {"openWorldHint": False}
+SENDS = {"destructiveHint": False}
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    function: Callable[..., Any]
+    annotations: Mapping[str, Any] = field(default_factory=dict)
+    description: str | None = None
+    strict: bool = False
+    """Whether an argument that it does not have is an error."""
+    private: Mapping[str, Callable[[Any], Hidden]] = field(default_factory=dict)
+    """Arguments that events must not show."""

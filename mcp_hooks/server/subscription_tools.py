@@ -1,0 +1,200 @@
+"""The eight tools by which a model manages its own webhooks. Their docstrings are what the model reads."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field, ValidationError
+from typing_extensions import TypedDict
+
+from mcp_hooks.delivery.options import FormatName, Options
+from mcp_hooks.errors import HooksError, explain
+from mcp_hooks.events.callers import calling
+from mcp_hooks.events.models import BUILT_IN
+from mcp_hooks.events.redaction import Hidden, origin
+from mcp_hooks.hooks import Hooks
+from mcp_hooks.operations.access import page_size
+from mcp_hooks.operations.subscriptions import TestResult
+from mcp_hooks.operations.views import DeliveryStatus
+from mcp_hooks.plugins.specs import CHANGES, READS, SENDS, ToolSpec
+
+Since = Annotated[str | None, Field(description="RFC 3339")]
+
+
+# The output schemas name the fields that matter most. The results have more.
+class Subscribed(TypedDict):
+    id: str
+    url: str | None
+    events: str
+    namespace_filter: str | None
+    agent_filter: str | None
+    created_by: str
+    format: str
+    require_ack: bool
+    note: NotRequired[str]
+    secret: NotRequired[str]
+
+
+class Updated(TypedDict):
+    id: str
+    status: Literal["active", "paused", "held"]
+    secret: NotRequired[str]
+
+
+class Removed(TypedDict):
+    id: str
+    removed: bool
+
+
+class Listed(TypedDict):
+    event_types: list[str]
+    count: int
+    subscriptions: list[Any]
+
+
+class Replayed(TypedDict):
+    subscription_id: str
+    since: str | None
+    count: int
+    next_cursor: str | None
+    events: list[Any]
+
+
+class DeadLetters(TypedDict):
+    subscription_id: str | None
+    limit: int
+    count: int
+    pending_count: int
+    next_cursor: str | None
+    entries: list[Any]
+
+
+class Queued(TypedDict):
+    queued: int
+
+
+class SubscriptionTools:
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+
+    def specs(self) -> list[ToolSpec]:
+        events = ", ".join(name for name in BUILT_IN if name != "ping")
+        description = (self.memory_subscribe.__doc__ or "").replace("EVENTS", events)
+        private = {"url": lambda url: Hidden(url, origin(str(url)))}
+        others = [
+            (self.memory_unsubscribe, CHANGES | {"idempotentHint": True}),
+            (self.memory_list_subscriptions, READS),
+            (self.memory_subscription_replay, READS),
+            (self.memory_subscription_dlq_list, READS),
+            (self.memory_subscription_redeliver, SENDS),
+            (self.memory_subscription_update, CHANGES),
+            (self.memory_subscription_test, SENDS),
+        ]
+        return [
+            ToolSpec("memory_subscribe", self.memory_subscribe, SENDS, description, strict=True, private=private),
+            *(ToolSpec(function.__name__, function, hints, strict=True) for function, hints in others),
+        ]
+
+    async def memory_subscribe(
+        self,
+        url: Annotated[str, Field(description="Public https, or loopback if allowed")],
+        events: Annotated[str | list[str], Field(description="Names or globs")] = "*",
+        event_types: Annotated[list[str] | None, Field(description="Wins over events")] = None,
+        secret: str | None = None,
+        format: FormatName | None = None,
+        namespace_filter: str | None = None,
+        agent_filter: str | None = None,
+        match: Annotated[
+            dict[str, Any] | None, Field(description="Fields of the event's data to values or globs")
+        ] = None,
+        require_ack: bool | None = None,
+        retry_schedule: Annotated[list[float] | None, Field(description="Seconds between attempts")] = None,
+        timeout: Annotated[float | None, Field(description="Seconds")] = None,
+        ordered: Annotated[bool, Field(description="One at a time, in order")] = False,
+    ) -> Subscribed:
+        """Have events POSTed to a URL as signed JSON, with secrets redacted and failures retried. Events: EVENTS.
+        To catch every failure of a tool, use events "tool_*" with match {"is_error": true}; tool_error alone misses
+        error results. For an ordinary receiver leave secret out: a Standard Webhooks secret is made and returned once,
+        and any 2xx answer is success. A secret that does not start with whsec_ selects the ai-memory format, whose
+        receiver must answer {"status":"ack","correlation_id":<the one sent>} unless require_ack is false.
+        """
+        try:
+            options = Options(
+                events=event_types or events,  # type: ignore[arg-type]
+                format=format,
+                namespace_filter=namespace_filter,
+                agent_filter=agent_filter,
+                match=match or {},
+                require_ack=require_ack,
+                retry_schedule=retry_schedule,
+                timeout=timeout,
+                ordered=ordered,
+            )
+        except ValidationError as error:
+            raise HooksError(explain(error)) from None
+        return await self._hooks.subscriptions.create(calling(), url, secret, options)
+
+    async def memory_unsubscribe(self, id: str) -> Removed:
+        """Delete a webhook subscription, with its waiting deliveries and dead letters."""
+        return {"id": id, "removed": await self._hooks.subscriptions.remove(calling(), id)}
+
+    async def memory_list_subscriptions(self, event: str | None = None) -> Listed:
+        """List all event types, and your webhook subscriptions (or those to one event) with status, last_error,
+        pending_count and dlq_count."""
+        found = await self._hooks.subscriptions.list(calling(), event)
+        return {"event_types": list(self._hooks.catalogue.types), "count": len(found), "subscriptions": found}
+
+    async def memory_subscription_replay(
+        self,
+        subscription_id: str,
+        since: Since = None,
+        status: DeliveryStatus | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Replayed:
+        """Read a subscription's deliveries, oldest first, each with id, payload and delivery_status. Sends nothing."""
+        events, after = await self._hooks.deliveries.replay(
+            calling(), subscription_id, since=since, status=status, limit=limit, cursor=cursor
+        )
+        return {
+            "subscription_id": subscription_id,
+            "since": since,
+            "count": len(events),
+            "next_cursor": after,
+            "events": events,
+        }
+
+    async def memory_subscription_dlq_list(
+        self, subscription_id: str | None = None, limit: int | None = None, cursor: str | None = None
+    ) -> DeadLetters:
+        """List dead letters: deliveries whose every attempt failed. Read last_error, have the receiver fixed, then call
+        memory_subscription_redeliver. pending_count is how many are still being retried."""
+        deliveries, chosen = self._hooks.deliveries, subscription_id or None
+        entries, after = await deliveries.dead_letters(calling(), chosen, limit=limit, cursor=cursor)
+        return {
+            "subscription_id": subscription_id,
+            "limit": page_size(limit),
+            "count": len(entries),
+            "pending_count": (await deliveries.counts(calling(), chosen))[0],
+            "next_cursor": after,
+            "entries": entries,
+        }
+
+    async def memory_subscription_redeliver(
+        self, subscription_id: str, ids: list[int] | None = None, since: Since = None
+    ) -> Queued:
+        """Send a subscription's dead letters again, and retry now what is waiting. Or send again only ids (from the
+        dead letters or replay), or everything since a time, even if acknowledged."""
+        if ids is not None and since:
+            raise HooksError("Give ids or since, not both.")
+        return {"queued": await self._hooks.deliveries.redeliver(calling(), subscription_id, ids=ids, since=since)}
+
+    async def memory_subscription_update(
+        self, id: str, paused: bool | None = None, rotate_secret: bool = False
+    ) -> Updated:
+        """Pause a subscription (its events queue up) or resume it, or replace its secret. The new secret is returned
+        once; the standard format signs with both for 24 hours."""
+        subscriptions = self._hooks.subscriptions
+        return await subscriptions.update(calling(), id, paused=paused, rotate_secret=rotate_secret)
+
+    async def memory_subscription_test(self, id: str) -> TestResult:
+        """Send one ping event to a subscription now, and say how it went."""
+        return await self._hooks.subscriptions.test(calling(), id)

@@ -1,0 +1,71 @@
+"""Tools that run in this process, made from typed functions."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+from mcp.server.mcpserver.utilities.func_metadata import func_metadata
+from pydantic import ValidationError
+
+from mcp_hooks.errors import HooksError, explain, suggest
+from mcp_hooks.events.limits import to_json
+from mcp_hooks.events.models import Source
+from mcp_hooks.gateway.eras import Json
+from mcp_hooks.operations.listeners import call_user_function
+from mcp_hooks.plugins.specs import ToolSpec
+from mcp_hooks.server.schemas import compact
+
+
+def error_result(message: str) -> Json:
+    return {"content": [{"type": "text", "text": message}], "isError": True}
+
+
+class LocalTool:
+    def __init__(self, spec: ToolSpec, source: Source) -> None:
+        self.spec = spec
+        self.source = source
+        self._metadata = metadata = func_metadata(spec.function)
+        arguments, result = metadata.arg_model.model_json_schema(), metadata.output_schema
+        description = spec.description or inspect.getdoc(spec.function) or ""
+        if source == "builtin":
+            arguments, result = compact(arguments, output=False), result and compact(result, output=True)
+            description = " ".join(description.split())
+        self.definition: Json = {"name": spec.name, "description": description, "inputSchema": arguments}
+        self.definition |= {"outputSchema": result} if result else {}
+        self.definition |= {"annotations": dict(spec.annotations)} if spec.annotations else {}
+
+    async def call(self, arguments: Json) -> Json:
+        """A mistake of the caller's is an error result. Anything else that the function raises is raised."""
+        try:
+            result = await call_user_function(self.spec.function, **self._validate(arguments))
+        except HooksError as error:
+            return error_result(str(error))
+        if self.source == "builtin":
+            return {
+                "content": [{"type": "text", "text": to_json(result)}],
+                "structuredContent": result,
+                "isError": False,
+            }
+        return self._metadata.convert_result(result).model_dump(by_alias=True, mode="json", exclude_none=True)
+
+    def _validate(self, arguments: Json) -> dict[str, Any]:
+        known = self.definition["inputSchema"].get("properties", {})
+        for name in arguments if self.spec.strict else ():
+            if name not in known:
+                raise HooksError(f"{self.spec.name} has no argument '{name[:100]}'.{suggest(name, known)}")
+        try:
+            given = {name: value for name, value in arguments.items() if value is not None or self.source != "builtin"}
+            return self._metadata.validate_arguments(given)
+        except ValidationError as error:
+            raise HooksError(f"Invalid arguments for {self.spec.name}: {explain(error)}") from None
+
+
+class Toolbox(dict[str, LocalTool]):
+    def add(self, specs: Iterable[ToolSpec], source: Source) -> None:
+        """All of them, or none."""
+        tools: dict[str, LocalTool] = {}
+        for spec in specs:
+            if spec.name in self or spec.name in tools:
+                raise HooksError(f"There is already a tool named '{spec.name}'.")
+            tools[spec.name] = LocalTool(spec, source)
+        self.update(tools)

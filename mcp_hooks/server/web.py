@@ -1,0 +1,87 @@
+"""What every HTTP listener of mcp-hooks has: its socket, its Host and Origin checks, and `/health`."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from urllib.parse import urlsplit
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, PlainTextResponse
+from starlette.routing import BaseRoute, Router
+from starlette.types import Receive, Scope, Send
+
+from mcp_hooks.config.models import Http
+from mcp_hooks.delivery.guard import is_loopback_host
+from mcp_hooks.errors import ConfigError, HooksError
+from mcp_hooks.version import __version__
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The stop has an order of its own, in which the listener goes last.
+
+
+def _host_name(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+class Site:
+    def __init__(self, settings: Http) -> None:
+        if not settings.tokens and not is_loopback_host(settings.host):
+            raise ConfigError(f"Listening on {settings.host} would let anyone in. Add http.tokens to the config.")
+        try:
+            family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+            self._socket = socket.create_server((settings.host.strip("[]"), settings.port), family=family, backlog=1024)
+        except OSError as error:
+            reason = (error.strerror or str(error)).partition(" (while")[0]
+            raise HooksError(
+                f"Cannot listen on {settings.host}:{settings.port}: {reason}. Choose another --port."
+            ) from None
+        self.host = settings.host
+        self.port: int = self._socket.getsockname()[1]
+        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host).strip("[]")
+        self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.port}"
+        self.healthy = True
+        self._names = {_host_name(settings.public_url or ""), shown.lower()} - {""}
+        self._router = Router()
+
+    @asynccontextmanager
+    async def serving(self, routes: Sequence[BaseRoute]) -> AsyncIterator[None]:
+        self._router = Router(routes)
+        config = uvicorn.Config(
+            self,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=1,
+            interface="asgi3",
+        )
+        server = _Uvicorn(config)
+        task = asyncio.create_task(server.serve([self._socket]))
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            await task
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        if scope["path"] == "/health":
+            status = {"status": "ok" if self.healthy else "stopping", "version": __version__}
+            await JSONResponse(status, 200 if self.healthy else 503)(scope, receive, send)
+        elif not self._knows(_host_name(f"//{headers.get('host', '')}")):
+            await PlainTextResponse("Unknown Host. To use this name, set http.public_url.", 421)(scope, receive, send)
+        elif not all(self._knows(_host_name(origin)) for origin in headers.getlist("origin")):
+            await PlainTextResponse("Requests from this Origin are not accepted.", 403)(scope, receive, send)
+        else:
+            await self._router(scope, receive, send)
+
+    def _knows(self, name: str) -> bool:
+        return name in self._names or is_loopback_host(name)
