@@ -1,0 +1,61 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.project import Project
+from tests.support.receiver import Receiver
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def _private_environment(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("MCP_HOOKS_", "EVOKORE_")) and not name.startswith("MCP_HOOKS_TEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("COLUMNS", "200")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def receivers():
+    """Makes receivers, and stops them after the test."""
+    made = []
+
+    def make(*arguments, **options):
+        made.append(Receiver(*arguments, **options))
+        return made[-1]
+
+    yield make
+    for receiver in made:
+        receiver.released.set()
+        receiver.stop()
+
+
+@pytest.fixture
+def receiver(receivers):
+    return receivers()
+
+
+@pytest.fixture(params=["legacy", "modern"])
+def era(request):
+    return request.param
+
+
+@pytest.fixture(params=["sqlite"])
+def project_on_each_engine(request, tmp_path):
+    return Project(tmp_path)

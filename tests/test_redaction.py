@@ -1,0 +1,160 @@
+import json
+import string
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcp_hooks.events.event import EventFactory
+from mcp_hooks.events.limits import MAX_BODY_BYTES
+from mcp_hooks.events.models import ToolError
+from mcp_hooks.events.redaction import Redactor
+
+R = "[REDACTED]"
+HIDING_PLACES = [
+    lambda s: {"password": s},
+    lambda s: {"a": [{"b": {"X-Api-Key": s}}]},
+    lambda s: {"credentials": {"user": "u", "value": [s]}},
+    lambda s: {"headers": [{"name": "Authorization", "value": s}]},
+    lambda s: {"command": f"curl -H 'Authorization: Bearer {s}' localhost"},
+    lambda s: {"command": f"curl -H 'authorization: Basic {s}' localhost"},
+    lambda s: {"command": f"export DB_PASSWORD={s} && run"},
+    lambda s: {"command": f'login --api-token "{s}" --verbose'},
+    lambda s: {"argv": ["login", "--password", s]},
+    lambda s: {"dsn": f"postgres://admin:{s}@db.internal/app"},
+    lambda s: {"link": f"https://example.com/?page=2&access_token={s}&x=1"},
+    lambda s: {"body": json.dumps({"outer": {"client_secret": s}})},
+    lambda s: {"body": json.dumps(json.dumps({"secret": s}))},
+    lambda s: {"log": f"sent {json.dumps({'cookies': {'sid': s}})} and more"},
+    lambda s: {"log": f"sent {json.dumps([{'name': 'API_KEY', 'value': s}])}"},
+    lambda s: {"log": f"got { ({'token': s})!r}"},
+    lambda s: {"file": f"host: db\npassword: {s}\nport: 5432"},
+    lambda s: {"file": f"İİİ Cookie: a=b; sid={s}"},
+    lambda s: {"note": f"use ghp_{s} for now"},
+    lambda s: {"note": f"line\\nsk-{s}"},
+    lambda s: {"note": f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{s}"},
+    lambda s: {"note": f"-----BEGIN RSA PRIVATE KEY-----\n{s}\n-----END RSA PRIVATE KEY-----"},
+    lambda s: {f"sk-{s}": "as a key"},
+]
+secrets = st.text(string.ascii_letters + string.digits, min_size=24, max_size=40).map(lambda text: f"q7{text}")
+WORDS = "the key to a secret garden is patience, token gesture password reset bearer of news cookie recipe 42 é 世界"
+
+
+def redact(value, **rules):
+    return Redactor(**rules).begin().value(value)
+
+
+def failure(arguments, error="boom"):
+    payload = ToolError(tool="t", arguments=arguments, error=error, call_id="c", duration_ms=1)
+    return EventFactory(Redactor()).built_in(payload)
+
+
+def depth(value):
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if children is None else 1 + max(map(depth, children), default=0)
+
+
+@pytest.mark.parametrize("hide", HIDING_PLACES)
+@given(secret=secrets)
+def test_a_planted_secret_leaves_the_arguments_and_an_error_that_quotes_them(hide, secret):
+    assert secret not in failure(hide(secret), f"rejected {hide(secret)}").text
+
+
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=30).map(" ".join), st.integers() | st.booleans() | st.none())
+def test_ordinary_text_and_values_are_unchanged(text, scalar):
+    value = {
+        "text": text,
+        "max_tokens": scalar,
+        "keywords": [text],
+        "maxTokens": 5,
+        "doc": json.dumps([text], indent=1),
+    }
+    assert redact(value) == value
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The key: be patient with the password reset flow.",
+        "Bearer instruments are rare. Ask the bearer politely.",
+        "if token == expected: pass",
+        "see http://localhost:8080/path and mail a@b.example",
+        "task-management-and-risk-assessment-framework",
+        "max_tokens=100 keywords=a,b",
+    ],
+)
+def test_prose_and_code_that_only_sound_secret_stay_whole(text):
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a=1&token=abc&b=2", f"a=1&token={R}&b=2"),
+        ("redis://:p@ss@host:6379/0", f"redis://:{R}@host:6379/0"),
+        ('PASSWORD = "two words" # set', f'PASSWORD = "{R}" # set'),
+        ('{"user": "ann", "pin_secret": 1234}', f'{{"user":"ann","pin_secret":"{R}"}}'),
+    ],
+)
+def test_only_the_secret_goes(text, expected):
+    assert redact(text) == expected
+
+
+def test_a_value_from_the_arguments_leaves_the_error_however_it_is_quoted():
+    event = failure({"password": 'hun"ter2'}, 'bad login hun"ter2, sent as hun\\"ter2')
+    assert event.data["error"] == f"bad login {R}, sent as {R}"
+
+
+def test_the_config_adds_keys_exceptions_patterns_and_its_own_secrets():
+    rules = {"keys": ["SSN"], "allow_keys": ["Cache_Key"], "patterns": [r"ACME-\d+"], "secrets": ["open sesame"]}
+    value = {"user_ssn": 1, "cache_key": "k", "note": "ACME-12 says open sesame"}
+    assert redact(value, **rules) == {"user_ssn": R, "cache_key": "k", "note": f"{R} says {R}"}
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "key",
+        "key=",
+        'key":"',
+        '"token":[',
+        "password: a ",
+        "eyJaaaaaa",
+        "eyJaaaaaaa.",
+        "://a:",
+        "-----BEGIN PRIVATE KEY",
+        "[",
+        "bearer ",
+        "sk-",
+        'key=\\"\\',
+    ],
+)
+def test_text_made_to_cause_backtracking_is_handled(unit):
+    # Any rule that took quadratic time would need hours for this.
+    text = unit * (600_000 // len(unit)) + " password=planted1"
+    assert failure({"text": text}).data["tool"] == "t"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"text": "é" * 3_000_000},
+        {"text": "\0" * 300_000},
+        {"rows": [{"n": n, "s": "abc"} for n in range(40_000)]},
+        {str(n) * 50: n for n in range(5_000)},
+        {"k" * 500_000: 1},
+        json.loads('{"a":' * 100 + "1" + "}" * 100),
+    ],
+    ids=["long", "escaped", "many rows", "many keys", "long key", "deep"],
+)
+def test_an_event_over_a_limit_is_cut_and_marked(arguments):
+    event = failure({"password": "p", **arguments})
+    assert len(event.text.encode()) < MAX_BODY_BYTES - 500
+    assert depth({"data": event.data}) <= 64
+    assert (event.data["truncated"], event.data["tool"], event.data["arguments"]["password"]) == (True, "t", R)
+
+
+def test_values_that_json_cannot_hold_still_give_strict_json():
+    event = EventFactory(Redactor()).custom("a.b", {"nan": float("nan"), "half": "\ud800", "set": {1}, 3: object}, None)
+    data = json.loads(event.text.encode(), parse_constant=pytest.fail)
+    assert (data["nan"], data["half"], data["set"], data["3"]) == (None, "?", [1], "<class 'object'>")
