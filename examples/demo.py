@@ -12,8 +12,10 @@ from mcp import Client, StdioServerParameters
 
 import mcp_hooks
 
+COMMAND = [sys.executable, "-m", "mcp_hooks"]
 CONFIG = {
     "servers": {"notes": {"command": sys.executable, "args": [str(Path(__file__).with_name("notes_server.py"))]}},
+    "permissions": {"rules": {"notes_write": "require_approval"}},
 }
 
 
@@ -65,7 +67,7 @@ async def call(client, tool, **arguments):
 async def main(config):
     receiver = Receiver()
     receiver.start()
-    server = StdioServerParameters(command=sys.executable, args=["-m", "mcp_hooks", "serve", "--config", config])
+    server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "serve", "--config", config])
     async with Client(server) as client:
         print("\n1. The agent subscribes to the calls of the notes server.")
         url = f"http://127.0.0.1:{receiver.port}/"
@@ -73,8 +75,9 @@ async def main(config):
             client,
             "memory_subscribe",
             url=url,
-            events="tool_call",
+            events="tool_call, approval_requested",
             match={"server": "notes"},
+            ordered=True,
             retry_schedule=[0.2, 0.2],
         )
         receiver.secret, subscription = made["secret"], {"subscription_id": made["id"]}
@@ -99,6 +102,15 @@ async def main(config):
         receiver.start()
         await call(client, "memory_subscription_redeliver", **subscription)
         await receiver.show_next()
+
+        print("\n5. A write is held until a person approves it, from another process.")
+        writing = asyncio.create_task(call(client, "notes_write", title="plan", text="ship it"))
+        await receiver.show_next()
+        request = (await receiver.show_next())["data"]["approval_id"][:8]
+        print(f"   $ mcp-hooks approvals approve {request}")
+        person = await asyncio.create_subprocess_exec(*COMMAND, "approvals", "approve", request, "--config", config)
+        await person.wait()
+        print("   tool said:", (await writing)["result"])
     receiver.stop()
 
 

@@ -19,6 +19,7 @@ from mcp_hooks.events.event import Event, EventFactory
 from mcp_hooks.events.models import Payload
 from mcp_hooks.events.redaction import Redaction
 from mcp_hooks.logs import log
+from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.listeners import Listeners
 from mcp_hooks.operations.subscriptions import Subscriptions
@@ -86,6 +87,7 @@ class Hooks:
             )
             self.subscriptions = Subscriptions(core, self.catalogue, settings.subscriptions.hmac_secret)
             self.deliveries = Deliveries(core)
+            self.approvals = Approvals(core, config)
             if right_key:
                 await core.declare()
             stack.push_async_callback(core.connections.close)
@@ -117,6 +119,7 @@ class Hooks:
         chores: dict[Callable[[], Awaitable[None]], float] = {
             retention.prune: min(3600, max(1, retention.seconds / 10)),
             retention.trim_backlogs: 5,
+            self.approvals.sweep: 1,
             lambda: self.core.connections.close(idle_only=True): 60,
         }
         await asyncio.gather(*(_repeat(chore, seconds) for chore, seconds in chores.items()))

@@ -15,6 +15,10 @@ def rfc3339(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
 
 
+def optional(moment: float | None) -> str | None:
+    return None if moment is None else rfc3339(moment)
+
+
 def zulu(moment: float) -> str:
     return rfc3339(moment).replace("+00:00", "Z")
 

@@ -44,6 +44,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(project, text):
         ('{"database": "C:\\temp\\new"}', "database: .*write each backslash twice"),
         ("{\u201cmemory\u201d: true}", "straight double quotes"),
         ("", "empty"),
+        ("```json\n{}\n```", "remove the ``` lines"),
         ("[]", "one JSON object"),
         ('{"permissions": {"default": "deny"}, "permissions": {}}', "'permissions' appears twice"),
         ('{"permisions": {}}', "Did you mean 'permissions'"),
@@ -74,6 +75,7 @@ def test_a_file_that_is_not_utf8_says_so(project):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
+        ({"secret": 7, "format": "standard"}, "whsec_"),
         ({"url": "ftp://127.0.0.1/"}, "must start with http"),
         ({"url": "http://169.254.1.1/"}, "link-local"),
         ({"events": ["tool_cal"]}, "no known event. Unknown event 'tool_cal'. Did you mean 'tool_call'"),

@@ -12,5 +12,7 @@ def test_the_demo_shows_each_of_its_steps():
         'receiver verified tool_call: notes_log_in {"user": "demo", "password": "[REDACTED]"}',
         "dead letter after 3 attempts: network: connection refused",
         'receiver verified tool_call: notes_log_in {"user": "night shift"',
+        "receiver verified approval_requested: notes_write",
+        "tool said: Wrote 'plan'.",
     ]:
         assert line in done.stdout

@@ -1,6 +1,7 @@
 """What the commands share: their options, and reading the config."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -47,3 +48,28 @@ def report_subscribers(config: "Config") -> None:
     log.info("Loaded %d subscriber%s from the config.", count, "" if count == 1 else "s")
     if not config.enabled:
         log.warning("Events and deliveries are turned off, by MCP_HOOKS_ENABLED or EVOKORE_WEBHOOKS_ENABLED.")
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_hooks(*, check_key: bool = True) -> Callable[[Callable[..., Coroutine[Any, Any, None]]], Callable[..., None]]:
+    """Makes a command of an async function that takes the open `Hooks`. It works whether or not a server runs."""
+
+    def decorate(function: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+        @config_option
+        @functools.wraps(function)
+        def command(config_path: str | None, **arguments: Any) -> None:
+            import asyncio
+
+            from mcp_hooks.hooks import Hooks
+
+            async def run() -> None:
+                async with Hooks(load_config(config_path)).open(check_key=check_key) as hooks:
+                    await function(hooks, **arguments)
+
+            asyncio.run(run())
+
+        return command
+
+    return decorate

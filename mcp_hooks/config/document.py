@@ -59,6 +59,8 @@ def _cause(error: json.JSONDecodeError) -> str:
     found = error.doc[error.pos : error.pos + 1]
     if not error.doc.strip():
         return "the file is empty; write {} for the defaults"
+    if found == "`":
+        return "remove the ``` lines that were pasted with it"
     if "escape" in error.msg:
         return "a backslash starts an escape, so in a Windows path write it twice"
     if found in ("'", "\u201c", "\u201d", "\u2018", "\u2019"):

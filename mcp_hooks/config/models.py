@@ -8,6 +8,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, C
 from mcp_hooks.delivery.guard import parse_url
 from mcp_hooks.delivery.options import Options, Seconds
 from mcp_hooks.errors import HooksError, suggest
+from mcp_hooks.logs import printable
 
 LEVELS = ("allow", "require_approval", "deny")
 """From the most lenient to the strictest."""
@@ -61,6 +62,12 @@ def _path(text: str) -> str:
     return text
 
 
+def _printable(text: str) -> str:
+    if printable(text) != text or "\n" in text:
+        raise ValueError("has a control character")
+    return text
+
+
 def _transport(value: Any) -> Any:
     return re.sub(r"^streamable[-_]?", "", value.strip().lower()) if isinstance(value, str) else value
 
@@ -111,7 +118,9 @@ class ServerEntry(Block):
 class WebhookEntry(Options):
     """A subscriber of the operator's."""
 
-    name: Trimmed | None = Field(default=None, description="Its id, so that a corrected URL keeps its backlog.")
+    name: Annotated[Trimmed, AfterValidator(_printable)] | None = Field(
+        default=None, description="Its id, so that a corrected URL keeps its backlog."
+    )
     url: str
     secret: Text | list[Text] | None = Field(default=None, description="A list, newest first, is for rotation.")
     headers: Headers = Field(default={}, description="Sent with every delivery.")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.subscription import Endpoint, Subscription
@@ -47,7 +48,9 @@ class Snapshot:
             wanting = (s for s in self.by_id.values() if s.matched_here and s.filter.wants_type(event.type))
             self._indexes[event.type] = _Index(wanting)
         about = event.data.get("subscription_id") if event.type == "delivery_failed" else None
-        for each in self._indexes[event.type].candidates(event):
+        others = [self.by_id[name] for name in event.also_for if name in self.by_id]
+        others = [each for each in others if not each.matched_here and each.filter.wants_type(event.type)]
+        for each in chain(self._indexes[event.type].candidates(event), others):
             if each.id != about and each.owner.receives(event.owner) and each.filter.wants_data(event.data):
                 yield each
 

@@ -6,7 +6,7 @@ from functools import partial
 from mcp_hooks import times
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settlement import Settlement
-from mcp_hooks.store import deliveries, log, queue, subscriptions
+from mcp_hooks.store import approvals, deliveries, log, queue, subscriptions
 from mcp_hooks.store.database import Database, Tx
 
 MAX_BACKLOG = 100_000
@@ -51,6 +51,7 @@ class Retention:
         deliveries.delete(tx, finished)
         log.prune(tx, after, upto)
         subscriptions.prune_activity(tx, cutoff)
+        approvals.prune(tx, cutoff)
 
     def _trim(self, subscription_id: str, tx: Tx) -> bool:
         record = subscriptions.get(tx, subscription_id)

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -29,6 +29,8 @@ class Event:
     seq: int = 0
     """Its position in the log, once it is there."""
     from_listener: bool = False
+    also_for: Sequence[str] = ()
+    """Config subscribers to match it with, although this process does not declare them."""
 
     @cached_property
     def data(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from mcp_hooks import times
 from mcp_hooks.delivery.core import Core
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.operations import access
-from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, delivery_view, moment
+from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, delivery_view
 from mcp_hooks.store import deliveries, log, queue, subscriptions
 from mcp_hooks.store.database import PATIENT_SECONDS, Tx
 
@@ -85,10 +85,10 @@ class Deliveries:
                 {
                     **delivery_view(known[delivery.subscription_id], delivery),
                     "in_dlq": delivery.status == "dead",
-                    "next_attempt_at": moment(delivery.due_at if delivery.status == "pending" else None),
+                    "next_attempt_at": times.optional(delivery.due_at if delivery.status == "pending" else None),
                     "attempts": [
                         {
-                            "started_at": moment(attempt["started_at"]),
+                            "started_at": times.optional(attempt["started_at"]),
                             "duration_ms": round(attempt["seconds"] * 1000),
                             "http_status": attempt["http_status"],
                             "error": attempt["error"],

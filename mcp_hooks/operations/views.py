@@ -63,10 +63,6 @@ class EventView(TypedDict):
     data: dict[str, Any]
 
 
-def moment(seconds: float | None) -> str | None:
-    return None if seconds is None else times.rfc3339(seconds)
-
-
 def delivery_status(stored: str) -> DeliveryStatus:
     return "pending" if stored == "pending" else "ack" if stored == "ack" else "failed"
 
@@ -94,8 +90,8 @@ def subscription_view(subscription: Subscription, record: Record, viewer: Caller
         "pending_count": record.pending_count,
         "dlq_count": record.dlq_count,
         "overflow_count": record.overflow_count,
-        "last_success_at": moment(record.last_success_at),
-        "failing_since": moment(record.failing_since),
+        "last_success_at": times.optional(record.last_success_at),
+        "failing_since": times.optional(record.failing_since),
         "last_error": record.last_error,
     }
 
@@ -112,8 +108,8 @@ def delivery_view(subscription: Subscription, delivery: Delivery) -> DeliveryVie
         "delivery_status": delivery_status(delivery.status),
         "retry_count": delivery.attempts,
         "last_error": delivery.last_error,
-        "first_failed_at": moment(delivery.first_failed_at),
-        "last_failed_at": moment(delivery.last_failed_at),
+        "first_failed_at": times.optional(delivery.first_failed_at),
+        "last_failed_at": times.optional(delivery.last_failed_at),
     }
 
 

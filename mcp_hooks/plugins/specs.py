@@ -23,3 +23,12 @@ class ToolSpec:
     """Whether an argument that it does not have is an error."""
     private: Mapping[str, Callable[[Any], Hidden]] = field(default_factory=dict)
     """Arguments that events must not show."""
+
+
+@dataclass(frozen=True)
+class ResourceSpec:
+    uri: str
+    function: Callable[..., Any]
+    name: str | None
+    description: str | None
+    mime_type: str | None

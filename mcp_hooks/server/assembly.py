@@ -1,5 +1,6 @@
 """Puts together what `serve` and `wrap` run: an SDK server, the hooks around it, and the proxy inside."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -12,8 +13,11 @@ from mcp_hooks.gateway.eras import Context
 from mcp_hooks.gateway.listings import TOOLS
 from mcp_hooks.gateway.proxy import Proxy
 from mcp_hooks.hooks import Hooks
+from mcp_hooks.logs import log
+from mcp_hooks.plugins.memory import MemoryTools
 from mcp_hooks.server.attachment import Attachment
 from mcp_hooks.server.call import Target
+from mcp_hooks.server.plugin_host import PluginHost
 from mcp_hooks.version import __version__
 
 
@@ -25,13 +29,41 @@ class Assembly:
         self.server.middleware.clear()  # Tracing spans for each message cost time, and nothing here exports them.
         self.attachment = Attachment(self.server, hooks, self._locate, add_tools=not wrap)
         self.proxy.directory.own_tools = self.attachment.toolbox
-        self.server.middleware.append(self.proxy)
+        self._plugins = None if wrap else PluginHost(hooks, self.attachment.toolbox, self._plugins_changed)
+        if hooks.config.settings.memory and not wrap:
+            self.attachment.toolbox.add(MemoryTools(hooks).specs(), "builtin")
+        self.server.middleware += [self._plugins, self.proxy] if self._plugins else [self.proxy]
 
     @asynccontextmanager
     async def running(self, start: SessionStart) -> AsyncIterator[None]:
         """The children start first and stop last."""
         async with self.proxy.running(), self.attachment.session(start):
-            yield
+            if self._plugins:
+                await self._plugins.loader.reload()
+                self.proxy.directory.rebuild(TOOLS, False)
+            checking = asyncio.create_task(self._check_names())
+            try:
+                yield
+            finally:
+                checking.cancel()
+
+    def _plugins_changed(self) -> None:
+        self.proxy.directory.rebuild(TOOLS, False)
+        for kind in ("tools", "resources"):
+            self.proxy.clients.announce(f"notifications/{kind}/list_changed")
+
+    async def _check_names(self) -> None:
+        """Once everything has said what it offers, warn of names in the config that match nothing."""
+        for subscriber in self.hooks.config.subscribers:
+            for fault in filter(None, map(self.hooks.catalogue.fault, subscriber.options.events)):
+                log.warning("Subscriber '%s': %s", subscriber.id, fault)
+        directory = self.proxy.directory
+        for upstream in directory.upstreams:
+            while not (upstream.listed or upstream.failure):
+                await upstream.changed.wait(upstream.changed.rings)
+        routes = directory.routes[TOOLS]
+        aliases = [f"{route.upstream.name}_{route.original}" for route in routes.values()]
+        self.attachment.lifecycle.gate.warn_of_idle_rules([*self.attachment.toolbox, *routes, *aliases])
 
     async def _locate(self, ctx: Context, name: str) -> Target:
         directory = self.proxy.directory

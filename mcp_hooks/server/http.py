@@ -68,7 +68,7 @@ async def serve(assembly: Assembly, more_routes: Callable[[Site], Sequence[BaseR
         log.info("Serving MCP at %s/mcp", site.url)
         async with site.serving([Route("/mcp", endpoint), *more_routes(site)]), manager.run():
             await stop.wait()
-            site.healthy, lifecycle.closing = False, True
+            site.healthy, lifecycle.gate.closing = False, True
             await _until(lambda: not lifecycle.running, _DRAIN_SECONDS)
             endpoint.open = False
             assembly.proxy.clients.listen.close()

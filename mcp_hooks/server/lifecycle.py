@@ -33,17 +33,16 @@ class Lifecycle:
         self._hooks = hooks
         self._toolbox = toolbox
         self._locate = locate
-        self._gate = Gate(hooks)
+        self.gate = Gate(hooks)
         self._rounds = Rounds(hooks)
         self.running = 0
-        self.closing = False
 
     async def __call__(self, ctx: Context, call_next: CallNext) -> Json:
         params = ctx.params or {}
         name, arguments = params.get("name"), params.get("arguments") or {}
         if not isinstance(name, str) or not isinstance(arguments, dict):
             raise MCPError(INVALID_PARAMS, "tools/call needs a name, and arguments that are an object.")
-        if self.closing:
+        if self.gate.closing:
             raise MCPError(INTERNAL_ERROR, "The server is shutting down. The call did not run.")
         if "_evokore_approval_token" in arguments:
             arguments = {key: value for key, value in arguments.items() if key != "_evokore_approval_token"}
@@ -69,7 +68,7 @@ class Lifecycle:
                 redaction.value(call.shown)  # So that an error loses the same secrets as in the first round.
             else:
                 await hooks.record(_began(call), call.caller, redaction)
-                await self._gate.admit(ctx, call)
+                await self.gate.admit(ctx, call)
             result, outcome = await self._run(ctx, call, tool, call_next)
         except Refused as refusal:
             result = error_result(str(refusal))

@@ -97,3 +97,55 @@ CREATE TABLE tickets (                    -- calls that are waiting for their cl
     started_at DOUBLE PRECISION NOT NULL,
     expires_at DOUBLE PRECISION NOT NULL
 );
+
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY,
+    digest TEXT UNIQUE,                   -- keyed hash of the call. NULL once a repeat would be a new request
+    status TEXT NOT NULL,                 -- pending, approved, used, denied or expired
+    owner TEXT NOT NULL,
+    agent_id TEXT,
+    tool TEXT NOT NULL,
+    server TEXT,
+    arguments TEXT NOT NULL,              -- JSON, redacted
+    session TEXT NOT NULL,                -- JSON: session_id and cwd of the process that asked
+    subscribers TEXT NOT NULL,            -- JSON: the config subscribers of the process that asked
+    requested_at DOUBLE PRECISION NOT NULL,
+    ttl_seconds DOUBLE PRECISION NOT NULL,
+    expires_at DOUBLE PRECISION NOT NULL,
+    decided_by TEXT,
+    reason TEXT
+);
+CREATE INDEX approvals_open ON approvals (expires_at) WHERE digest IS NOT NULL;
+CREATE INDEX approvals_by_time ON approvals (requested_at);
+
+CREATE TABLE memories (
+    number INTEGER PRIMARY KEY,  -- if sqlite
+    words TSVECTOR,  -- if postgres
+    id TEXT NOT NULL UNIQUE,
+    place TEXT NOT NULL UNIQUE,           -- hash of namespace and title, which together are too long to index
+    namespace TEXT NOT NULL,
+    title TEXT NOT NULL,
+    content TEXT NOT NULL,
+    tier TEXT NOT NULL,
+    tags TEXT NOT NULL,                   -- JSON
+    priority INTEGER NOT NULL,
+    metadata TEXT NOT NULL,               -- JSON
+    agent_id TEXT,
+    created_at DOUBLE PRECISION NOT NULL,
+    updated_at DOUBLE PRECISION NOT NULL,
+    expires_at DOUBLE PRECISION
+);
+CREATE INDEX memories_by_rank ON memories (priority, updated_at);
+CREATE INDEX memories_by_expiry ON memories (expires_at) WHERE expires_at IS NOT NULL;
+CREATE VIRTUAL TABLE memory_words USING fts5 (title, body, tokenize = ascii);  -- if sqlite
+CREATE INDEX memories_by_words ON memories USING gin (words);  -- if postgres
+
+CREATE TABLE memory_links (
+    source_id TEXT NOT NULL,
+    target_id TEXT NOT NULL,
+    relation TEXT NOT NULL,
+    created_at DOUBLE PRECISION NOT NULL,
+    valid_until DOUBLE PRECISION,
+    PRIMARY KEY (source_id, target_id, relation)
+);
+CREATE INDEX memory_links_by_target ON memory_links (target_id);

@@ -1,0 +1,82 @@
+"""Prints tables for people and JSON for scripts. Whatever came from an event is text, never markup or an escape."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mcp_hooks.logs import printable
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_COLOURS = {"ack": "green", "active": "green", "pending": "yellow", "paused": "yellow", "held": "yellow"}
+_COLOURS |= dict.fromkeys(["failed", "failing", "denied"], "red")
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def readable_json(value: Any) -> str:
+    return printable(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def local_time(text: str | None) -> str:
+    return f"{datetime.fromisoformat(text).astimezone():%Y-%m-%d %H:%M:%S}" if text else ""
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+    """Only the last column wraps, so that ids can be copied."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [["" if cell is None else printable(" ".join(str(cell).splitlines())) for cell in row] for row in rows]
+    if not cells:
+        return say(empty)
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for name in columns:
+        table.add_column(name.upper(), no_wrap=name != columns[-1], overflow="fold")
+    for row in cells:
+        table.add_row(
+            *(
+                Text(cell, _COLOURS.get(cell, "") if name == "status" else "")
+                for name, cell in zip(columns, row, strict=True)
+            )
+        )
+    console = Console()
+    fixed = sum(max(len(row[index]) for row in [columns, *cells]) + 2 for index in range(len(columns) - 1))
+    console.width = max(console.width, fixed + 30) if console.is_terminal else 10_000
+    with console.capture() as captured:
+        console.print(table)
+    return click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    for name, value in fields.items():
+        if value is not None:
+            say(f"  {name:<10} {' '.join(str(value).splitlines())}")
+
+
+def counted(count: int, one: str, several: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
+
+
+@contextmanager
+def progress_bar(description: str, total: int) -> Iterator["Callable[[int], object]"]:
+    """On a terminal only, and gone when it is done."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(description, total=total)
+        yield lambda done: progress.advance(task, done)

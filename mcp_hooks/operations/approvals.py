@@ -1,0 +1,180 @@
+"""Approvals: asked for by a call, given only by a person, and used once."""
+
+import json
+import uuid
+from dataclasses import replace
+from typing import Any
+
+from mcp_hooks import times
+from mcp_hooks.config import Config
+from mcp_hooks.delivery.core import Core
+from mcp_hooks.errors import HooksError
+from mcp_hooks.events import models
+from mcp_hooks.events.callers import Caller
+from mcp_hooks.events.event import Event
+from mcp_hooks.store import approvals
+from mcp_hooks.store.approvals import Approval
+from mcp_hooks.store.database import PATIENT_SECONDS, Tx, storable
+
+GRANTED = "granted"
+"""The status that only the one call that used an approval sees. Everyone else sees `used`."""
+
+
+class Approvals:
+    def __init__(self, core: Core, config: Config) -> None:
+        self._core = core
+        self._database = core.database
+        self._settings = config.settings
+        self._subscribers = json.dumps([subscriber.id for subscriber in config.subscribers])
+
+    def url(self, approval_id: str) -> str | None:
+        base = self._settings.http.public_url
+        return f"{base.rstrip('/')}/console/approvals/{approval_id}" if base else None
+
+    async def request(
+        self, caller: Caller, tool: str, server: str | None, arguments: dict[str, Any], shown: dict[str, Any]
+    ) -> Approval:
+        """Use the approval of exactly this call, or join its pending request, or make one."""
+        factory, now, ttl = self._core.factory, times.now(), self._settings.approvals.ttl_seconds
+        approval_id, redaction = str(uuid.uuid4()), factory.redactor.begin(show_lengths=True)
+        payload = models.ApprovalRequested(
+            tool=tool,
+            server=server,
+            tokenPrefix=f"{approval_id[:8]}...",
+            approval_id=approval_id,
+            arguments=shown,
+            expires_at=times.zulu(now + ttl),
+            approval_url=self.url(approval_id),
+        )
+        event = factory.built_in(payload, caller)
+        if event.data.get("truncated"):
+            raise HooksError("its arguments are too large or too deep for a person to read. Make the call smaller.")
+        digest = self._core.vault.digest(caller.name, factory.session.get("cwd"), server, tool, arguments)
+        new = Approval(
+            id=approval_id,
+            digest=digest,
+            status="pending",
+            owner=caller.name,
+            agent_id=caller.label,
+            tool=event.data["tool"],
+            server=server,
+            arguments=json.dumps(redaction.value(shown)),
+            session=json.dumps(factory.session),
+            subscribers=self._subscribers,
+            requested_at=now,
+            ttl_seconds=ttl,
+            expires_at=now + ttl,
+        )
+
+        def write(tx: Tx) -> Approval:
+            self._expire(tx)
+            if existing := approvals.open_for(tx, digest):
+                return self._take(tx, existing)
+            approvals.add(tx, new)
+            self._core.publish(tx, [event])
+            return new
+
+        return await self._database.write(write)
+
+    async def follow(self, waiting: Approval) -> Approval:
+        """For a held call: its request as it stands now, used if it was approved."""
+
+        def current(tx: Tx) -> Approval:
+            return approvals.get(tx, waiting.id) or replace(waiting, status="expired")
+
+        def write(tx: Tx) -> Approval:
+            self._expire(tx)
+            return self._take(tx, current(tx))
+
+        seen = await self._database.read(current)
+        return seen if seen.status == "pending" and seen.expires_at > times.now() else await self._database.write(write)
+
+    async def decide(self, prefix: str, *, approve: bool, by: str, reason: str | None = None) -> dict[str, Any]:
+        """An approval that has not been used yet can still be denied."""
+        reason = reason and self._core.factory.redactor.text(storable(reason))[:1000]
+
+        def write(tx: Tx) -> Approval:
+            approval = _find(tx, prefix)
+            if (status := _status(approval)) not in (("pending",) if approve else ("pending", "approved")):
+                raise HooksError(f"The request {approval.id[:8]} is already {status}.")
+            approval.status, approval.decided_by = "approved" if approve else "denied", by
+            approval.reason, approval.expires_at = reason or None, times.now() + approval.ttl_seconds
+            approvals.update(tx, approval)
+            if not approve:
+                self._core.publish(tx, [self._event(models.ApprovalDenied, approval)])
+            return approval
+
+        return _view(await self._database.write(write, wait=PATIENT_SECONDS))
+
+    async def get(self, prefix: str) -> dict[str, Any]:
+        return _view(await self._database.read(lambda tx: _find(tx, prefix)))
+
+    async def pending(self) -> list[dict[str, Any]]:
+        return [_view(approval) for approval in await self._database.read(approvals.pending)]
+
+    async def recent(self, limit: int) -> list[dict[str, Any]]:
+        return [_view(approval) for approval in await self._database.read(lambda tx: approvals.newest(tx, limit))]
+
+    async def sweep(self) -> None:
+        if await self._database.read(approvals.lapsed):
+            await self._database.write(self._expire)
+
+    def _take(self, tx: Tx, approval: Approval) -> Approval:
+        """An approval is used, and a denial is told, once. After that, the same call is a new request."""
+        if approval.digest is None or approval.status == "pending":
+            return approval
+        granted = approval.status == "approved"
+        approvals.update(tx, replace(approval, digest=None, status="used" if granted else approval.status))
+        if granted:
+            self._core.publish(tx, [self._event(models.ApprovalGranted, approval, here=True)])
+        return replace(approval, status=GRANTED) if granted else approval
+
+    def _expire(self, tx: Tx) -> None:
+        for approval in approvals.lapsed(tx):
+            denied = approval.status == "denied"
+            approvals.update(tx, replace(approval, digest=None, status="denied" if denied else "expired"))
+            if not denied:
+                self._core.publish(tx, [self._event(models.ApprovalExpired, approval)])
+
+    def _event(self, model: type[models.Decision], approval: Approval, *, here: bool = False) -> Event:
+        """Unless it happens `here`, it is told as the process that asked would, and to that one's subscribers."""
+        payload = model(
+            tool=approval.tool, server=approval.server, approval_id=approval.id, decided_by=approval.decided_by
+        )
+        session = None if here else json.loads(approval.session)
+        event = self._core.factory.built_in(payload, Caller(approval.owner, approval.agent_id), session=session)
+        event.also_for = json.loads(approval.subscribers)
+        return event
+
+
+def _status(approval: Approval) -> str:
+    lapsed = approval.status in ("pending", "approved") and approval.expires_at <= times.now()
+    return "expired" if lapsed else approval.status
+
+
+def _find(tx: Tx, prefix: str) -> Approval:
+    prefix = prefix.strip().rstrip(".").lower()
+    found = approvals.starting_with(tx, prefix) if prefix else []
+    found = [approval for approval in found if _status(approval) == "pending"] or found
+    if not found:
+        raise HooksError(f"No request's id starts with '{prefix[:50]}'. Is this the server's config and database?")
+    if len(found) > 1:
+        raise HooksError(f"{len(found)} requests have an id that starts with '{prefix}'. Give more of it.")
+    return found[0]
+
+
+def _view(approval: Approval) -> dict[str, Any]:
+    return {
+        "id": approval.id,
+        "status": _status(approval),
+        "tool": approval.tool,
+        "server": approval.server,
+        "arguments": json.loads(approval.arguments),
+        "caller": approval.owner,
+        "agent_id": approval.agent_id,
+        "cwd": json.loads(approval.session).get("cwd"),
+        "requested_at": times.rfc3339(approval.requested_at),
+        "expires_at": times.rfc3339(approval.expires_at),
+        "decided_by": approval.decided_by,
+        "reason": approval.reason,
+    }

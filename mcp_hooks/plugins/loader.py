@@ -1,0 +1,110 @@
+"""Finds plugins and loads each one whole or not at all."""
+
+import asyncio
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Protocol
+
+import anyio
+
+from mcp_hooks.errors import HooksError, describe
+from mcp_hooks.events.models import PluginLoaded, PluginLoadError, PluginUnloaded
+from mcp_hooks.hooks import Hooks
+from mcp_hooks.logs import log
+from mcp_hooks.operations.listeners import call_user_function
+from mcp_hooks.plugins.context import Plugin, PluginContext
+
+_LOAD_SECONDS = 10
+
+
+class Host(Protocol):
+    """Serves plugins' tools and resources."""
+
+    def offer(self, plugin: Plugin) -> None:
+        """Takes all of them, or raises and takes none."""
+
+    def withdraw(self, plugin: Plugin) -> None: ...
+
+
+class Loader:
+    def __init__(self, hooks: Hooks, host: Host) -> None:
+        self._hooks = hooks
+        self._host = host
+        self._lock = asyncio.Lock()
+        self.loaded: list[Plugin] = []
+
+    async def reload(self) -> list[dict[str, str]]:
+        """Returns the file and the error of each plugin that failed."""
+        failures = []
+        async with self._lock:
+            while self.loaded:
+                self._unload(self.loaded.pop(0))
+            for file, name, load in self._find():
+                try:
+                    with anyio.fail_after(_LOAD_SECONDS) as limit:
+                        await self._load(name, await call_user_function(load))
+                except (Exception, SystemExit, KeyboardInterrupt) as error:
+                    cause = f"It did not load within {_LOAD_SECONDS} s." if limit.cancelled_caught else describe(error)
+                    log.warning("The plugin %s did not load: %s", file, cause)
+                    self._hooks.record(PluginLoadError(file=file, error=cause))
+                    failures.append({"file": file, "error": self._hooks.factory.redactor.text(cause)})
+        return failures
+
+    def _find(self) -> Iterator[tuple[str, str, Callable[[], Any]]]:
+        folder = self._hooks.config.plugins_dir
+        for path in sorted(folder.glob("[!_.]*.py")) if folder else ():
+            yield path.name, path.stem, partial(_run_file, path)
+        importlib.invalidate_caches()
+        for entry in entry_points(group="mcp_hooks.plugins"):
+            yield entry.value, entry.name, partial(_run_entry_point, entry)
+
+    async def _load(self, default_name: str, module: Any) -> None:
+        register = getattr(module, "register", module)
+        if not callable(register):
+            raise HooksError("It has no function register(context).")
+        name = getattr(module, "name", None)
+        plugin = Plugin(
+            name if isinstance(name, str) and name else default_name, str(getattr(module, "version", "0.0.0"))
+        )
+        if any(other.prefix == plugin.prefix for other in self.loaded):
+            raise HooksError(f"Another plugin is already named '{plugin.name}'.")
+        try:
+            await call_user_function(register, PluginContext(plugin, self._hooks))
+            self._host.offer(plugin)
+        finally:
+            plugin.state = "closed"
+        plugin.state = "loaded"
+        self.loaded.append(plugin)
+        hooks = self._hooks
+        hooks.catalogue.add_plugin(plugin.prefix, plugin.event_types)
+        hooks.listeners.active += plugin.listeners
+        counts = {"toolCount": len(plugin.tools), "resourceCount": len(plugin.resources)}
+        hooks.record(PluginLoaded(plugin=plugin.name, version=plugin.version, **counts))
+        for event, data in plugin.early_events:
+            hooks.emit(event, data)
+
+    def _unload(self, plugin: Plugin) -> None:
+        hooks, plugin.state = self._hooks, "closed"
+        self._host.withdraw(plugin)
+        hooks.catalogue.remove_plugin(plugin.prefix)
+        hooks.listeners.active = [each for each in hooks.listeners.active if each not in plugin.listeners]
+        hooks.record(PluginUnloaded(plugin=plugin.name, version=plugin.version))
+
+
+def _run_file(path: Path) -> ModuleType:
+    """From the source each time: a bytecode cache would miss an edit made within the same second."""
+    module = ModuleType(f"mcp_hooks_plugin_{path.stem}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    return module
+
+
+def _run_entry_point(entry: EntryPoint) -> Any:
+    if entry.module in sys.modules:
+        importlib.reload(sys.modules[entry.module])
+    return entry.load()

@@ -1,0 +1,211 @@
+"""The nine memory tools. Arguments that they do not know, such as ai-memory's `format`, are ignored."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Annotated, Any, Literal, cast
+
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
+
+from mcp_hooks import times
+from mcp_hooks.errors import HooksError
+from mcp_hooks.events.callers import calling
+from mcp_hooks.events.limits import to_json
+from mcp_hooks.events.redaction import Hidden
+from mcp_hooks.hooks import Hooks
+from mcp_hooks.operations.access import page_size
+from mcp_hooks.plugins.memory import changes
+from mcp_hooks.plugins.specs import ADDS, CHANGES, READS, ToolSpec
+from mcp_hooks.store import memories
+from mcp_hooks.store.database import Tx, storable
+from mcp_hooks.store.memories import Memory
+
+_MAX_BYTES = 64 * 1024
+
+
+def _text(most_characters: int) -> AfterValidator:
+    def check(text: str) -> str:
+        if not text.strip() or storable(text) != text:
+            raise ValueError("must be text that is not empty and holds no NUL")
+        if len(text) > most_characters or len(text.encode()) > _MAX_BYTES:
+            raise ValueError(
+                f"may be {'64 KiB' if most_characters == _MAX_BYTES else f'{most_characters} characters'} at most"
+            )
+        return text
+
+    return AfterValidator(check)
+
+
+def _path(namespace: str) -> str:
+    return "/".join(part.strip() for part in namespace.split("/") if part.strip())
+
+
+Tier = Literal["short", "mid", "long"]
+Title = Annotated[str, _text(512)]
+Content = Annotated[str, _text(_MAX_BYTES)]
+Namespace = Annotated[str, AfterValidator(_path), _text(512)]
+Relation = Annotated[str, _text(64)]
+
+
+class Identified(TypedDict):
+    id: str
+
+
+class Stored(Identified):
+    tier: str
+    title: str
+    namespace: str
+
+
+class Got(Identified):
+    content: str
+    links: list[Any]
+
+
+class Listed(TypedDict):
+    memories: list[Any]
+    count: int
+
+
+class Found(TypedDict):
+    results: list[Any]
+    count: int
+
+
+class Promoted(TypedDict):
+    promoted: bool
+    mode: str
+
+
+class Deleted(TypedDict):
+    deleted: bool
+
+
+class Linked(TypedDict):
+    linked: bool
+
+
+class Invalidated(TypedDict):
+    found: bool
+
+
+class Consolidated(Identified):
+    consolidated: int
+
+
+class MemoryTools:
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+
+    def specs(self) -> list[ToolSpec]:
+        hints: dict[Callable[..., Any], dict[str, bool]] = {
+            self.memory_store: CHANGES,
+            self.memory_get: READS,
+            self.memory_list: READS,
+            self.memory_search: READS,
+            self.memory_promote: CHANGES,
+            self.memory_delete: CHANGES,
+            self.memory_link: ADDS,
+            self.memory_kg_invalidate: CHANGES,
+            self.memory_consolidate: CHANGES,
+        }
+        private = {"content": Hidden, "summary": Hidden}
+        return [ToolSpec(tool.__name__, tool, hints[tool], private=private) for tool in hints]
+
+    async def memory_store(
+        self,
+        title: Title,
+        content: Content,
+        tier: Tier = "mid",
+        namespace: Namespace = "global",
+        tags: list[str] | None = None,
+        priority: Annotated[int, Field(ge=1, le=10, description="1 to 10")] = 5,
+        metadata: dict[str, Any] | None = None,
+    ) -> Stored:
+        """Store a memory that all callers share. The same title in the same namespace (a /-separated path) updates it.
+        Tiers: short lasts 6 hours, mid 7 days, long for ever."""
+        if len(to_json([tags, metadata])) > _MAX_BYTES:
+            raise HooksError("tags and metadata may be 64 KiB at most.")
+        memory = changes.draft(namespace, title, content, tier, calling().label)
+        return cast(
+            Stored,
+            await self._commit(
+                changes.store, replace(memory, tags=tags or [], priority=priority, metadata=metadata or {})
+            ),
+        )
+
+    async def memory_get(self, id: str) -> Got:
+        """Get a memory and its links."""
+
+        def read(tx: Tx) -> Any:
+            return _view(changes.require(tx, id)) | {"links": [_with_times(link) for link in memories.links(tx, id)]}
+
+        return cast(Got, await self._hooks.core.database.read(read))
+
+    async def memory_list(
+        self, namespace: Namespace | None = None, tier: Tier | None = None, limit: int = 20
+    ) -> Listed:
+        """List memories, by priority and then newest first."""
+        found = await self._hooks.core.database.read(lambda tx: memories.ranked(tx, namespace, tier, page_size(limit)))
+        return {"memories": [_view(memory) for memory in found], "count": len(found)}
+
+    async def memory_search(
+        self, query: str, namespace: Namespace | None = None, tier: Tier | None = None, limit: int = 20
+    ) -> Found:
+        """Find memories that have every word of the query, best first."""
+        found = await self._hooks.core.database.read(
+            lambda tx: memories.search(tx, query, namespace, tier, page_size(limit))
+        )
+        return {"results": [_view(memory) for memory in found], "count": len(found)}
+
+    async def memory_promote(
+        self, id: str, target_tier: Tier = "long", to_namespace: Namespace | None = None
+    ) -> Promoted:
+        """Move a memory to a longer tier or, with to_namespace, clone it into an ancestor namespace."""
+        change = changes.clone_upward if to_namespace else changes.promote
+        return cast(Promoted, await self._commit(change, id, to_namespace or target_tier))
+
+    async def memory_delete(self, id: str) -> Deleted:
+        """Delete a memory and its links."""
+        return cast(Deleted, await self._commit(changes.delete, id))
+
+    async def memory_link(self, source_id: str, target_id: str, relation: Relation = "related_to") -> Linked:
+        """Link two memories: related_to, supersedes, contradicts or derived_from."""
+        return cast(Linked, await self._commit(changes.link, source_id, target_id, relation))
+
+    async def memory_kg_invalidate(
+        self, source_id: str, target_id: str, relation: str, valid_until: str | None = None
+    ) -> Invalidated:
+        """Mark a link as no longer true, from now or from valid_until (RFC 3339)."""
+        until = times.parse_time(valid_until, "valid_until") if valid_until else times.now()
+        return cast(Invalidated, await self._commit(changes.invalidate, source_id, target_id, relation, until))
+
+    async def memory_consolidate(
+        self, ids: list[str], title: Title, summary: Content, namespace: Namespace | None = None
+    ) -> Consolidated:
+        """Replace 2 to 100 memories by one long-tier memory that holds your summary."""
+        if not 2 <= len(ids := list(dict.fromkeys(ids))) <= 100:
+            raise HooksError("ids must name 2 to 100 different memories.")
+        merged = changes.draft(namespace or "", title, summary, "long", calling().label)
+        return cast(Consolidated, await self._commit(changes.consolidate, ids, merged))
+
+    async def _commit(self, change: Callable[..., changes.Change], *arguments: Any) -> Any:
+        core, caller = self._hooks.core, calling()
+
+        def write(tx: Tx) -> Any:
+            memories.delete_expired(tx)
+            result, payload = change(tx, *arguments)
+            core.publish(tx, [core.factory.built_in(payload, caller)] if payload else [])
+            return result
+
+        return await core.database.write(write)
+
+
+def _with_times(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: times.optional(value) if name.endswith(("_at", "_until")) else value for name, value in fields.items()
+    }
+
+
+def _view(memory: Memory) -> dict[str, Any]:
+    return _with_times(asdict(memory))

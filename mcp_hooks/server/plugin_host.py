@@ -1,0 +1,102 @@
+"""Serves plugins' tools and resources, and the tool that reloads them."""
+
+import base64
+from collections.abc import Callable
+from typing import Any, cast
+
+from mcp import MCPError
+from mcp.server import MCPServer
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.mcpserver.exceptions import ResourceError, ResourceNotFoundError
+from mcp_types import INTERNAL_ERROR, InputRequiredResult
+from typing_extensions import TypedDict
+
+from mcp_hooks.errors import HooksError
+from mcp_hooks.events.callers import calling, current_caller
+from mcp_hooks.gateway import eras
+from mcp_hooks.gateway.eras import Context, Json
+from mcp_hooks.gateway.link import OUR_INFO
+from mcp_hooks.hooks import Hooks
+from mcp_hooks.plugins.context import Plugin
+from mcp_hooks.plugins.loader import Loader
+from mcp_hooks.plugins.specs import CHANGES, ToolSpec
+from mcp_hooks.server.identity import caller_of
+from mcp_hooks.server.toolbox import Toolbox
+
+_LISTINGS = {"resources/list": "resources", "resources/templates/list": "resourceTemplates"}
+
+
+class Reloaded(TypedDict):
+    loaded: list[str]
+    errors: list[Any]
+
+
+class PluginHost:
+    def __init__(self, hooks: Hooks, toolbox: Toolbox, on_change: Callable[[], None]) -> None:
+        self.loader = Loader(hooks, self)
+        self._hooks = hooks
+        self._toolbox = toolbox
+        self._on_change = on_change
+        # An SDK server that never runs holds each plugin's resources, since it knows how to match and read them.
+        self._resources: dict[Plugin, MCPServer[Any]] = {}
+        toolbox.add([ToolSpec("reload_plugins", self.reload_plugins, CHANGES)], "builtin")
+
+    async def reload_plugins(self) -> Reloaded:
+        """Load the operator's plugins again, after their files have changed."""
+        if calling().has_token and not calling().admin:
+            raise HooksError("reload_plugins needs an admin token.")
+        token = current_caller.set(None)  # What a plugin emits as it loads, or from a task of its own, is nobody's.
+        try:
+            errors = await self.loader.reload()
+        finally:
+            current_caller.reset(token)
+            self._on_change()
+        return {"loaded": [plugin.name for plugin in self.loader.loaded], "errors": errors}
+
+    def offer(self, plugin: Plugin) -> None:
+        holder: MCPServer[Any] | None = MCPServer(plugin.name, log_level=None) if plugin.resources else None
+        for spec in plugin.resources:
+            assert holder
+            holder.resource(spec.uri, name=spec.name, description=spec.description, mime_type=spec.mime_type)(
+                spec.function
+            )
+        self._toolbox.add(plugin.tools, "plugin")
+        if holder:
+            self._resources[plugin] = holder
+
+    def withdraw(self, plugin: Plugin) -> None:
+        self._resources.pop(plugin, None)
+        for spec in plugin.tools:
+            del self._toolbox[spec.name]
+
+    async def __call__(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        if not self._resources:
+            return await call_next(ctx)
+        if ctx.method == "resources/read" and (contents := await self._read(ctx, str((ctx.params or {}).get("uri")))):
+            return eras.for_client(ctx, {"contents": contents}, OUR_INFO)
+        if (field := _LISTINGS.get(ctx.method)) is None:
+            return await call_next(ctx)
+        page = cast(Json, await call_next(ctx))
+        ours = [
+            item.model_dump(by_alias=True, mode="json", exclude_none=True)
+            for holder in list(self._resources.values())
+            for item in await (holder.list_resources() if field == "resources" else holder.list_resource_templates())
+        ]
+        return page | {field: page[field] + ours}
+
+    async def _read(self, ctx: Context, uri: str) -> list[Json] | None:
+        current_caller.set(caller_of(ctx, self._hooks))
+        for holder in list(self._resources.values()):
+            try:
+                parts = await holder.read_resource(uri)
+            except ResourceNotFoundError:
+                continue
+            except (ResourceError, SystemExit):
+                raise MCPError(INTERNAL_ERROR, f"The plugin {holder.name} failed to read {uri[:200]}.") from None
+            assert not isinstance(parts, InputRequiredResult)
+            return [{"uri": uri, "mimeType": part.mime_type or "text/plain"} | _body(part.content) for part in parts]
+        return None
+
+
+def _body(content: str | bytes) -> Json:
+    return {"text": content} if isinstance(content, str) else {"blob": base64.b64encode(content).decode()}

@@ -1,0 +1,60 @@
+"""Every event type has a real source, and the built-in tools fit in a model's context."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+from mcp import MCPError
+
+from mcp_hooks.events.catalogue import Catalogue
+from tests.support import eventually
+from tests.support.project import call, plain, refusal, webhook
+from tests.test_plugins import install
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_the_running_server_delivers_every_type_in_the_catalogue(project, receivers):
+    receiver, failing = receivers(), receivers(lambda post: 500)
+    install(project, good="def register(context): pass", bad="raise ValueError")
+    project.configure(
+        servers={"p": plain()},
+        webhooks=[webhook(receiver), webhook(failing, "session_start", name="failing", retry_schedule=[])],
+        permissions={"rules": {"p_mark": "require_approval"}},
+        approvals={"wait_seconds": 0, "ttl_seconds": 3},
+    )
+    async with project.client() as client, project.hooks(deliver=False) as operator:
+        await call(
+            client,
+            "memory_subscription_test",
+            id=(await call(client, "memory_subscribe", url=receiver.url, events="ping"))["id"],
+        )
+        await call(client, "reload_plugins")
+        await refusal(client, "p_mark", left="to expire")
+        for approve in (True, False):
+            request = re.search(r"request (\w+)", await refusal(client, "p_mark"))[1]
+            await operator.approvals.decide(request, approve=approve, by="test")
+            await client.call_tool("p_mark", {})
+        a, b, c = [(await call(client, "memory_store", title=title, content="x"))["id"] for title in "abc"]
+        await call(client, "memory_promote", id=a)
+        await call(client, "memory_link", source_id=a, target_id=b)
+        await call(client, "memory_kg_invalidate", source_id=a, target_id=b, relation="related_to")
+        await call(client, "memory_consolidate", ids=[a, b], title="ab", summary="x")
+        await call(client, "memory_delete", id=c)
+        with pytest.raises(MCPError):
+            await client.call_tool("p_die", {})
+        await eventually(lambda: receiver.of("approval_expired") and receiver.of("server_disconnected"))
+    types = Catalogue().types
+    assert {post.event for post in receiver.posts} == types.keys()
+    for post in receiver.posts:
+        jsonschema.validate(post.data, types[post.event].schema() | {"additionalProperties": False})
+
+
+async def test_the_built_in_tools_fit_in_about_15_kb(project):
+    async with project.start("serve") as server:
+        await server.initialize()
+        listing = (await server.request("tools/list"))["result"]
+    assert len(json.dumps(listing, separators=(",", ":"))) < 15_500
+    for tool in listing["tools"]:
+        assert tool.keys() == {"name", "description", "inputSchema", "outputSchema", "annotations"}
