@@ -20,7 +20,10 @@ from mcp_hooks.events.models import Payload
 from mcp_hooks.events.redaction import Redaction
 from mcp_hooks.logs import log
 from mcp_hooks.operations.approvals import Approvals
+from mcp_hooks.operations.corrections import Corrections
 from mcp_hooks.operations.deliveries import Deliveries
+from mcp_hooks.operations.feed import Feed
+from mcp_hooks.operations.history import History
 from mcp_hooks.operations.listeners import Listeners
 from mcp_hooks.operations.subscriptions import Subscriptions
 from mcp_hooks.store import engines
@@ -88,6 +91,8 @@ class Hooks:
             self.subscriptions = Subscriptions(core, self.catalogue, settings.subscriptions.hmac_secret)
             self.deliveries = Deliveries(core)
             self.approvals = Approvals(core, config)
+            self.history = History(core)
+            self.feed = Feed(database)
             if right_key:
                 await core.declare()
             stack.push_async_callback(core.connections.close)
@@ -120,6 +125,7 @@ class Hooks:
             retention.prune: min(3600, max(1, retention.seconds / 10)),
             retention.trim_backlogs: 5,
             self.approvals.sweep: 1,
+            Corrections(self.config, self.core).apply: 1,
             lambda: self.core.connections.close(idle_only=True): 60,
         }
         await asyncio.gather(*(_repeat(chore, seconds) for chore, seconds in chores.items()))

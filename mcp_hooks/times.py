@@ -1,5 +1,6 @@
 """Times are Unix seconds inside the program, and RFC 3339 outside it."""
 
+import re
 import time
 from datetime import UTC, datetime
 
@@ -21,6 +22,17 @@ def optional(moment: float | None) -> str | None:
 
 def zulu(moment: float) -> str:
     return rfc3339(moment).replace("+00:00", "Z")
+
+
+def parse_typed_time(text: str, field: str) -> float:
+    """As a person types it: `15m`, `2h` or `7d` ago, or a date or time that is local unless it says otherwise."""
+    if ago := re.fullmatch(r"(\d{1,6}) *([smhd])", text.strip().lower()):
+        return now() - int(ago[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[ago[2]]
+    try:
+        return datetime.fromisoformat(text.strip().upper()).timestamp()
+    except (ValueError, OverflowError):
+        examples = "such as 15m, 2h, 7d, 2026-03-15 or 2026-03-15T14:30:00Z"
+        raise HooksError(f"{field} '{text[:60]}' is not a time, {examples}.") from None
 
 
 def parse_time(text: str, field: str = "since") -> float:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mcp_hooks.cli import approvals, listen, serving
+from mcp_hooks.cli import approvals, background, dlq, events, listen, serving, setup, subscriptions
 from mcp_hooks.errors import ConfigError, HooksError
 from mcp_hooks.version import __version__
 
@@ -33,5 +33,17 @@ def main() -> None:
     """
 
 
-for command in (serving.serve, serving.wrap, listen.listen, approvals.approvals):
+for command in (
+    serving.serve,
+    serving.wrap,
+    background.worker,
+    background.console,
+    listen.listen,
+    setup.init,
+    setup.check,
+    events.events,
+    subscriptions.subscriptions,
+    dlq.dlq,
+    approvals.approvals,
+):
     main.add_command(command)

@@ -42,10 +42,10 @@ def load_config(
 
 
 def report_subscribers(config: "Config") -> None:
+    from mcp_hooks.events.summary import counted
     from mcp_hooks.logs import log
 
-    count = len(config.subscribers)
-    log.info("Loaded %d subscriber%s from the config.", count, "" if count == 1 else "s")
+    log.info("Loaded %s from the config.", counted(len(config.subscribers), "subscriber"))
     if not config.enabled:
         log.warning("Events and deliveries are turned off, by MCP_HOOKS_ENABLED or EVOKORE_WEBHOOKS_ENABLED.")
 
@@ -73,3 +73,18 @@ def with_hooks(*, check_key: bool = True) -> Callable[[Callable[..., Coroutine[A
         return command
 
     return decorate
+
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+
+
+def page_options(command: F) -> F:
+    limit = click.option(
+        "--limit", "-n", type=click.IntRange(1, 1000), default=100, show_default=True, help="Page size."
+    )
+    return limit(click.option("--cursor", help="Go on from an earlier page.")(command))
+
+
+def report_next_page(cursor: str | None) -> None:
+    if cursor:
+        click.echo(f"There may be more: repeat with --cursor {cursor}", err=True)

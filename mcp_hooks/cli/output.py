@@ -1,17 +1,15 @@
 """Prints tables for people and JSON for scripts. Whatever came from an event is text, never markup or an escape."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from mcp_hooks.errors import HooksError
 from mcp_hooks.logs import printable
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _COLOURS = {"ack": "green", "active": "green", "pending": "yellow", "paused": "yellow", "held": "yellow"}
 _COLOURS |= dict.fromkeys(["failed", "failing", "denied"], "red")
@@ -66,12 +64,8 @@ def print_fields(fields: Mapping[str, object]) -> None:
             say(f"  {name:<10} {' '.join(str(value).splitlines())}")
 
 
-def counted(count: int, one: str, several: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else several or one + 's'}"
-
-
 @contextmanager
-def progress_bar(description: str, total: int) -> Iterator["Callable[[int], object]"]:
+def progress_bar(description: str, total: int) -> Iterator[Callable[[int], object]]:
     """On a terminal only, and gone when it is done."""
     from rich.console import Console
     from rich.progress import Progress
@@ -80,3 +74,12 @@ def progress_bar(description: str, total: int) -> Iterator["Callable[[int], obje
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task(description, total=total)
         yield lambda done: progress.advance(task, done)
+
+
+def confirm(question: str) -> None:
+    try:
+        agreed = click.confirm(printable(question), err=True)
+    except click.Abort:
+        agreed = False
+    if not agreed:
+        raise HooksError("Nothing was deleted. To delete without being asked, pass --yes.")

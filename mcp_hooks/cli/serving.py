@@ -77,9 +77,10 @@ def _run(config: "Config", servers: Mapping[str, "ServerEntry"], *, http: bool, 
     report_subscribers(config)
     assembly = Assembly(Hooks(config), servers, http=http, wrap=wrap)
     if http:
+        from mcp_hooks.console import Console
         from mcp_hooks.server import http as transport
 
-        process.run(transport.serve(assembly, lambda site: []))
+        process.run(transport.serve(assembly, lambda site: Console(assembly.hooks, site, always_link=False).routes()))
     else:
         from mcp_hooks.server import stdio
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from mcp_hooks.delivery.guard import parse_url
+from mcp_hooks.delivery.guard import is_loopback_host, parse_url
 from mcp_hooks.delivery.options import Options, Seconds
-from mcp_hooks.errors import HooksError, suggest
+from mcp_hooks.errors import ConfigError, HooksError, suggest
 from mcp_hooks.logs import printable
 
 LEVELS = ("allow", "require_approval", "deny")
@@ -174,6 +174,10 @@ class Http(Block):
         if len({entry.token for entry in self.tokens.values()}) < len(self.tokens):
             raise ValueError("two names have the same token")
         return self
+
+    def refuse_if_open(self) -> None:
+        if not self.tokens and not is_loopback_host(self.host):
+            raise ConfigError(f"Listening on {self.host} would let anyone in. Add http.tokens to the config.")
 
 
 class Settings(Block):

@@ -77,6 +77,10 @@ class Registry:
         queue.add(tx, wanted)
         return {subscription_id for subscription_id, _ in wanted}
 
+    def redeclare(self, declared: Sequence[Subscription]) -> None:
+        self._declared = self._declared | {subscription.id: subscription for subscription in declared}
+        self.snapshot = Snapshot(None, self.snapshot.by_id.values())
+
     def stale_declarations(self, tx: Tx) -> list[tuple[Subscription, Record | None]]:
         """The config's subscribers whose rows are missing or out of date."""
         stale = []

@@ -49,7 +49,7 @@ class Retention:
             else:
                 finished.append(delivery.id)
         deliveries.delete(tx, finished)
-        log.prune(tx, after, upto)
+        log.prune(tx, after, upto, cutoff)
         subscriptions.prune_activity(tx, cutoff)
         approvals.prune(tx, cutoff)
 

@@ -48,7 +48,8 @@ class Filter:
         namespace: str | None = None,
         agent: str | None = None,
     ) -> None:
-        self._types = [glob(pattern) for pattern in events]
+        self.events = list(events)
+        self._types = [glob(pattern) for pattern in self.events]
         wanted = list((match or {}).items())
         wanted += [(path, value) for path, value in (("namespace", namespace), ("agent_id", agent)) if value]
         self._conditions = [

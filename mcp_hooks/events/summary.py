@@ -1,4 +1,4 @@
-"""An event in one line, for a terminal, a chat or a table."""
+"""Events and counts in a few words, for a terminal, a chat or a table."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +9,10 @@ from mcp_hooks.logs import printable
 _SUBJECTS = ("tool", "plugin", "server", "subscription_id", "file")
 _FIRST = ("error", "last_error", "reason", "arguments")
 _NOISE = {"session_id", "cwd", "call_id", "source", "server", "tokenPrefix", "approval_url", "expires_at"}
+
+
+def counted(count: int, one: str, several: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
 
 
 def summarize(data: Mapping[str, Any], width: int = 200) -> str:

@@ -96,6 +96,11 @@ def subscription_view(subscription: Subscription, record: Record, viewer: Caller
     }
 
 
+def health(view: SubscriptionView) -> str:
+    """The status, for people, who also want to know whether an active subscription works."""
+    return "failing" if view["status"] == "active" and view["failing_since"] else view["status"]
+
+
 def delivery_view(subscription: Subscription, delivery: Delivery) -> DeliveryView:
     return {
         "id": delivery.id,

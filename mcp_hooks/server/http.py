@@ -17,6 +17,7 @@ from mcp_hooks.events.models import SessionStart
 from mcp_hooks.gateway.lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from mcp_hooks.logs import log
 from mcp_hooks.server.assembly import Assembly
+from mcp_hooks.server.metrics import metrics_route
 from mcp_hooks.server.tokens import Tokens, unauthorized
 from mcp_hooks.server.web import Site
 
@@ -64,9 +65,10 @@ async def serve(assembly: Assembly, more_routes: Callable[[Site], Sequence[BaseR
     process.on_stop(stop.set)
     manager = StreamableHTTPSessionManager(assembly.server, max_request_body_size=MAX_MESSAGE_BYTES)
     endpoint = _Endpoint(manager, Tokens(settings.tokens))
+    metrics = metrics_route(assembly.hooks)
     async with assembly.running(SessionStart(transport="http", host=site.host, port=site.port)):
         log.info("Serving MCP at %s/mcp", site.url)
-        async with site.serving([Route("/mcp", endpoint), *more_routes(site)]), manager.run():
+        async with site.serving([Route("/mcp", endpoint), metrics, *more_routes(site)]), manager.run():
             await stop.wait()
             site.healthy, lifecycle.gate.closing = False, True
             await _until(lambda: not lifecycle.running, _DRAIN_SECONDS)

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from mcp_hooks.config.models import Http
 from mcp_hooks.delivery.guard import is_loopback_host
-from mcp_hooks.errors import ConfigError, HooksError
+from mcp_hooks.errors import HooksError
 from mcp_hooks.version import __version__
 
 
@@ -33,8 +33,7 @@ def _host_name(url: str) -> str:
 
 class Site:
     def __init__(self, settings: Http) -> None:
-        if not settings.tokens and not is_loopback_host(settings.host):
-            raise ConfigError(f"Listening on {settings.host} would let anyone in. Add http.tokens to the config.")
+        settings.refuse_if_open()
         try:
             family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
             self._socket = socket.create_server((settings.host.strip("[]"), settings.port), family=family, backlog=1024)

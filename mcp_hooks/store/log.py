@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from mcp_hooks import times
 from mcp_hooks.events.event import Event
+from mcp_hooks.events.filters import glob, is_glob
 from mcp_hooks.store.database import Row, Tx, storable
 
 
@@ -14,6 +15,7 @@ class State:
     log_id: str
     head: int
     pruned: int
+    pruned_before: float
     clock: float
     revision: str
     key_check: str | None
@@ -72,41 +74,47 @@ def seq_before(tx: Tx, moment: float) -> int:
     return int(tx.value("seq_at", moment=moment)) - 1
 
 
-def select(
+def positions(
     tx: Tx,
     *,
     after: int,
     upto: int,
     limit: int,
     newest_first: bool = False,
-    types: list[str] | None = None,
-    tools: list[str] | None = None,
+    types: Sequence[str] = ("*",),
+    tool: str | None = None,
     since: float | None = None,
     owner: str | None = None,
     containing: str | None = None,
-) -> list[Event]:
+) -> list[int]:
+    """Where the events are that fit. `types` and `tool` may be globs. `owner` also admits events that have none."""
+    if since is not None:
+        after = max(after, seq_before(tx, since))
     like = containing and "%" + containing.replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
-    rows = tx.rows(
-        "select_events",
-        after=after,
-        upto=upto,
-        limit=limit,
-        newest_first=newest_first or None,
-        types=types,
-        tools=tools,
-        since=since,
-        owner=owner,
-        like=like or None,
-    )
-    return [to_event(row) for row in rows]
+    names = None if "*" in types else _matching(tx, "logged_types", types)
+    # One query for each name, because each is then a walk along one index that stops at the limit.
+    walks: list[Row] = [{}] if names is None else [{"type": name} for name in names]
+    if tool:
+        walks = [{"tool": name, "types": names} for name in _matching(tx, "logged_tools", [tool])]
+    bounds = {"after": after, "upto": upto, "limit": limit, "newest_first": newest_first or None}
+    found = [
+        row["seq"]
+        for walk in walks
+        for row in tx.rows("select_positions", since=since, owner=owner, like=like or None, **bounds, **walk)
+    ]
+    return sorted(found, reverse=newest_first)[:limit]
 
 
-def logged_types(tx: Tx) -> list[str]:
-    return [row["name"] for row in tx.rows("logged_types")]
+def _matching(tx: Tx, statement: str, patterns: Sequence[str]) -> list[str]:
+    if not any(map(is_glob, patterns)):
+        return list(set(patterns))
+    return [row["name"] for row in tx.rows(statement) if any(glob(pattern)(row["name"]) for pattern in patterns)]
 
 
-def logged_tools(tx: Tx) -> list[str]:
-    return [row["name"] for row in tx.rows("logged_tools")]
+def at(tx: Tx, seqs: list[int]) -> list[Event]:
+    """The events at these positions, in the order given."""
+    by_seq = {row["seq"]: to_event(row) for row in tx.rows("events_at", seqs=seqs)} if seqs else {}
+    return [by_seq[seq] for seq in seqs]
 
 
 def window_end(tx: Tx, after: int, before: int, limit: int) -> int | None:
@@ -115,7 +123,7 @@ def window_end(tx: Tx, after: int, before: int, limit: int) -> int | None:
     return end
 
 
-def prune(tx: Tx, after: int, upto: int) -> None:
+def prune(tx: Tx, after: int, upto: int, cutoff: float) -> None:
     """Delete the events in this range that no delivery needs."""
     tx.run("prune_events", after=after, upto=upto)
-    tx.run("mark_pruned", upto=upto)
+    tx.run("mark_pruned", upto=upto, cutoff=cutoff)

@@ -142,6 +142,13 @@ class Project:
         self._logs += 1
         return self.folder / f"stderr-{self._logs}.log"
 
+    async def emit(self, count=1, **data):
+        """Emit events from this process, and give each delivery its first attempt."""
+        async with self.hooks() as hooks:
+            for n in range(count):
+                await hooks.emit("test.tick", n=n, **data)
+            await hooks.core.worker.drain()
+
     def hooks(self, deliver=True):
         """The core in this process, opened."""
         return Hooks(config.load(self.path)).open(deliver=deliver)

@@ -7,6 +7,7 @@ CREATE TABLE state (                      -- exactly one row
     log_id TEXT,                          -- tells this log's cursors from another database's
     head BIGINT NOT NULL,                 -- the newest event's seq
     pruned BIGINT NOT NULL,               -- events up to this seq may be gone
+    pruned_before DOUBLE PRECISION NOT NULL DEFAULT 0,  -- and were all older than this
     clock DOUBLE PRECISION NOT NULL,      -- the newest logged_at
     revision TEXT NOT NULL,               -- changes whenever a subscription does
     key_check TEXT                        -- tells a wrong secret key from the right one

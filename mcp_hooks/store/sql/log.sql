@@ -18,17 +18,21 @@ SELECT COALESCE(
     (SELECT head + 1 FROM state)
 )
 
--- name: select_events
-SELECT * FROM events
+-- name: select_positions
+SELECT seq FROM events
 WHERE seq > :after AND seq <= :upto
-    AND type IN :types  -- if types
-    AND tool IN :tools  -- if tools
+    AND type = :type  -- if type
+    AND tool = :tool  -- if tool
+    AND type || '' IN :types  -- if types
     AND time >= :since  -- if since
     AND (owner IS NULL OR owner = :owner)  -- if owner
     AND lower(data) LIKE lower(:like) ESCAPE '!'  -- if like
 ORDER BY seq
     DESC  -- if newest_first
 LIMIT :limit
+
+-- name: events_at
+SELECT * FROM events WHERE seq IN :seqs
 
 -- name: logged_types
 -- Steps from one distinct value to the next through the index, instead of reading every event.
@@ -53,4 +57,4 @@ DELETE FROM events
 WHERE seq > :after AND seq <= :upto AND NOT EXISTS (SELECT 1 FROM deliveries WHERE event_seq = events.seq)
 
 -- name: mark_pruned
-UPDATE state SET pruned = :upto WHERE pruned < :upto
+UPDATE state SET pruned = :upto, pruned_before = :cutoff WHERE pruned < :upto

@@ -1,0 +1,120 @@
+"""`mcp-hooks init` and `mcp-hooks check`."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mcp_hooks.cli import output
+from mcp_hooks.cli.common import config_option, json_option, load_config
+from mcp_hooks.errors import HooksError
+from mcp_hooks.signatures import new_secret
+
+if TYPE_CHECKING:
+    from mcp_hooks.config import Config
+
+_STARTER = {
+    "servers": {},
+    "webhooks": [{"name": "local", "url": "http://127.0.0.1:8787/", "events": ["*"], "secret": "${MCP_HOOKS_SECRET}"}],
+    "permissions": {"default": "allow", "rules": {}},
+}
+
+
+@click.command()
+@config_option
+def init(config_path: str | None) -> None:
+    """Write a starting config and a .env with a fresh secret. Overwrites nothing."""
+    from mcp_hooks.config.loader import DEFAULT_NAME, find
+    from mcp_hooks.config.variables import Variables
+
+    path = find(config_path, wrap=False) or Path(DEFAULT_NAME).absolute()
+    _create(path, json.dumps(_STARTER, indent=2) + "\n", 0o644)
+    _create(path.with_name(".env"), f"MCP_HOOKS_SECRET={new_secret()}\n", 0o600)
+    if not Variables(path.parent).get("MCP_HOOKS_SECRET"):
+        click.echo(f"It has no secret yet. Add this line to it: MCP_HOOKS_SECRET={new_secret()}", err=True)
+    click.echo("Keep .env out of version control. Add this to your MCP client's config:\n", err=True)
+    script = shutil.which("mcp-hooks", path=Path(sys.executable).parent)
+    command = [script] if script else [sys.executable, "-m", "mcp_hooks"]
+    entry = {"command": command[0], "args": [*command[1:], "serve", "--config", str(path)]}
+    output.print_json({"mcpServers": {"hooks": entry}})
+    click.echo("\nThen list your servers under `servers`, and watch the events with `mcp-hooks listen`.", err=True)
+
+
+def _create(path: Path, text: str, mode: int) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w") as file:
+            file.write(text)
+    except OSError as error:
+        if not path.is_file():
+            raise HooksError(f"{path} cannot be written: {error.strerror}.") from None
+        click.echo(f"Kept {path}, which exists.", err=True)
+    else:
+        click.echo(f"Wrote {path}", err=True)
+
+
+@click.command()
+@config_option
+@json_option
+def check(config_path: str | None, as_json: bool) -> None:
+    """Validate the config, and say what each entry resolves to. Sends nothing and starts nothing.
+
+    Exits 1 if an entry or a name would be dropped, and 2 if the server would not start.
+    """
+    from mcp_hooks.config.settings import Problem
+    from mcp_hooks.logs import log
+
+    config = load_config(config_path, warn=False)
+    config.settings.http.refuse_if_open()
+    entries = list(_entries(config))
+    if as_json:
+        output.print_json(entries)
+    else:
+        rows = [(entry["kind"], entry["id"], entry["summary"]) for entry in entries]
+        output.print_table(["kind", "name", "resolves to"], rows, "It has no servers and no subscribers.")
+    problems = [*config.problems, *map(Problem, _cannot_start(config))]
+    for problem in problems:
+        log.warning(problem.message)
+    if any(problem.drops for problem in problems):
+        raise click.exceptions.Exit(1)
+
+
+def _entries(config: "Config") -> Iterator[dict[str, Any]]:
+    from mcp_hooks.events.redaction import origin
+
+    redaction = config.redactor().begin()
+    for each in config.subscribers:
+        options, keys = each.options, len(each.endpoint.keys) if each.endpoint else 0
+        how = "held" if each.held else f"{each.format_name}, {'signed' if keys else 'unsigned'}"
+        filters = options.model_dump(
+            include={"match", "namespace_filter", "agent_filter", "ordered"}, exclude_defaults=True
+        )
+        summary = f"{each.target} ({how}): {', '.join(options.events)}{f' {json.dumps(filters)}' if filters else ''}"
+        facts = {"url": each.target, "format": each.format_name, "events": options.events, "signed": bool(keys)}
+        yield {"id": each.id, "kind": "subscriber", **facts, "summary": summary}
+    for name, server in config.servers.items():
+        where = origin(server.url) if server.url else shlex.join(redaction.value([server.command, *server.args]))
+        prefix = name if server.prefix is None else server.prefix
+        summary = f"{where} ({server.type}): tools {f'as {prefix}_<tool>' if prefix else 'under their own names'}"
+        yield {"id": name, "kind": "server", "type": server.type, "prefix": prefix, "summary": summary}
+    permissions = config.settings.permissions
+    for rule, level in permissions.rules.items():
+        yield {"id": rule, "kind": "rule", "summary": level}
+    if permissions.default != "allow":
+        yield {"id": "(any other tool)", "kind": "rule", "summary": permissions.default}
+
+
+def _cannot_start(config: "Config") -> Iterator[str]:
+    for name, server in config.servers.items():
+        command = server.command or ""
+        program = str(Path(server.cwd or "", command).absolute()) if Path(command).name != command else command
+        if server.cwd and not Path(server.cwd).is_dir():
+            yield f"Server '{name}' would not start: its cwd {server.cwd} is not a folder."
+        elif server.type == "stdio" and not shutil.which(program, path=server.env.get("PATH")):
+            yield f"Server '{name}' would not start: the command '{command}' was not found."

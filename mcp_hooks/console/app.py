@@ -1,0 +1,184 @@
+"""The console's routes, and the login and checks in front of every one."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Mount, Route, Router
+from starlette.staticfiles import StaticFiles
+from starlette.types import Message, Receive, Scope, Send
+
+from mcp_hooks.console import actions, pages, rendering
+from mcp_hooks.console.sessions import Session, Sessions, same
+from mcp_hooks.errors import HooksError, StoreError
+from mcp_hooks.hooks import Hooks
+from mcp_hooks.logs import log
+from mcp_hooks.server.tokens import Tokens, unauthorized
+from mcp_hooks.server.web import Site
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+_HOME = "/console/"
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_MAX_FORM_BYTES = 16 * 1024
+
+
+class Console:
+    def __init__(self, hooks: Hooks, site: Site, *, always_link: bool) -> None:
+        """A server's log may have many readers, so it gets a login link only if no admin token can log in."""
+        tokens = hooks.config.settings.http.tokens
+        self._hooks = hooks
+        self._sessions = Sessions(hooks)
+        self._tokens = Tokens(tokens)
+        self._has_admin = any(token.admin for token in tokens.values())
+        self._link_code = secrets.token_hex(24)
+        link = f"login/{self._link_code}" if always_link or not self._has_admin else ""
+        log.info("Console at %s%s%s", site.url, _HOME, link)
+        self._router = Router(
+            [
+                Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+                Route("/login", self._log_in, methods=["GET", "POST"]),
+                Route("/login/{code}", self._log_in_by_link),
+                Route("/logout", self._log_out, methods=["POST"]),
+                *(Route(path, self._action(action), methods=["POST"]) for path, action in actions.ROUTES.items()),
+                *(Route(path, self._page(page)) for path, page in pages.ROUTES.items()),
+            ]
+        )
+
+    def routes(self) -> list[BaseRoute]:
+        async def home(request: Request) -> Response:
+            return RedirectResponse(_HOME, 303)
+
+        return [Route("/", home), Route("/console", home), Mount("/console", self)]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        try:
+            await self._router(scope, receive, with_headers)
+        except HTTPException as error:
+            await self._problem(error.status_code, error.detail, None)(scope, receive, with_headers)
+
+    def _page(self, page: pages.Page) -> Endpoint:
+        async def endpoint(request: Request) -> Response:
+            token = self._tokens.of(request)
+            session = Session(token.client_id, None, "", 0) if token and token.admin else self._sessions.of(request)
+            if session is None:
+                wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+                return RedirectResponse(f"{_HOME}login?next={quote(wanted)}", 303)
+            try:
+                template, values = await page(self._hooks, request)
+                values["badges"] = await pages.badges(self._hooks)
+            except HooksError as error:
+                return self._problem(503 if isinstance(error, StoreError) else 404, str(error), session)
+            notice = self._sessions.read(request, "notice")
+            response = HTMLResponse(
+                rendering.render(template, request=request, session=session, notice=notice, **values)
+            )
+            if notice:
+                self._sessions.write(request, response, "notice", None)
+            return response
+
+        return endpoint
+
+    def _action(self, action: actions.Action) -> Endpoint:
+        async def endpoint(request: Request) -> Response:
+            fields = await _fields(request)
+            if request.headers.get("authorization", "").lower().startswith("bearer"):
+                return await self._for_script(request, action, fields)
+            session = self._check_form(request, fields)
+            try:
+                notice = (await action(self._hooks, fields | request.path_params, session.name)).notice
+            except HooksError as error:
+                notice = "bad", str(error)
+            response = RedirectResponse(_inside(fields.get("next")), 303)
+            self._sessions.write(request, response, "notice", notice)
+            return response
+
+        return endpoint
+
+    async def _for_script(self, request: Request, action: actions.Action, fields: dict[str, Any]) -> Response:
+        """A browser never adds a bearer token by itself, so this needs no form token."""
+        if (token := self._tokens.of(request)) is None:
+            return unauthorized()
+        if not token.admin:
+            return JSONResponse({"error": "This needs an admin token."}, 403)
+        try:
+            return JSONResponse((await action(self._hooks, fields | request.path_params, token.client_id)).result)
+        except HooksError as error:
+            return JSONResponse({"error": str(error)}, 503 if isinstance(error, StoreError) else 409)
+
+    def _check_form(self, request: Request, fields: dict[str, Any]) -> Session:
+        if (session := self._sessions.of(request)) is None:
+            raise HTTPException(401, "You are not logged in, so nothing was changed.")
+        if not (same(session.csrf, fields.get("csrf")) and self._sessions.is_own_origin(request)):
+            raise HTTPException(403, "This form is stale, or came from another site. Reload the page and try again.")
+        return session
+
+    async def _log_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return self._login_page(request.query_params.get("next"), None)
+        fields = await _fields(request)
+        token = self._tokens.find(str(fields.get("token")))
+        if not (token and token.admin and self._sessions.is_own_origin(request)):
+            return self._login_page(fields.get("next"), "That is not an admin token.")
+        return self._admit(request, token.client_id, fields.get("next"))
+
+    async def _log_in_by_link(self, request: Request) -> Response:
+        if not same(self._link_code, request.path_params["code"]):
+            return self._login_page(
+                None, "That link is not valid. A link lasts as long as the command that printed it."
+            )
+        return self._admit(request, None, None)
+
+    async def _log_out(self, request: Request) -> Response:
+        self._check_form(request, await _fields(request))
+        response = RedirectResponse(f"{_HOME}login", 303)
+        self._sessions.write(request, response, "session", None)
+        return response
+
+    def _admit(self, request: Request, token_name: str | None, wanted: object) -> Response:
+        response = RedirectResponse(_inside(wanted), 303)
+        self._sessions.begin(request, response, token_name)
+        return response
+
+    def _login_page(self, wanted: object, error: str | None) -> Response:
+        page = rendering.render("login.html", next=_inside(wanted), error=error, has_admin=self._has_admin)
+        return HTMLResponse(page, 401 if error else 200)
+
+    def _problem(self, status: int, message: str, session: Session | None) -> Response:
+        return HTMLResponse(rendering.render("problem.html", status=status, message=message, session=session), status)
+
+
+def _inside(path: object) -> str:
+    """A redirect goes only to a page of the console."""
+    return path if isinstance(path, str) and path.startswith(_HOME) else _HOME
+
+
+async def _fields(request: Request) -> dict[str, Any]:
+    """A form, or a script's JSON object."""
+    length = request.headers.get("content-length", "0")
+    if "transfer-encoding" in request.headers or int(length) > _MAX_FORM_BYTES:
+        raise HTTPException(413, "The request needs a Content-Length of 16 KiB at most.")
+    if not request.headers.get("content-type", "").startswith("application/json") or length == "0":
+        async with request.form(max_files=0) as form:
+            return dict(form)
+    try:
+        return dict(await request.json())
+    except (ValueError, TypeError, RecursionError):
+        raise HTTPException(400, "The body is not a JSON object.") from None

@@ -1,0 +1,82 @@
+"""The templates and their filters. Every value is escaped, and its control characters are spelt out."""
+
+import json
+import math
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
+
+from starlette.requests import Request
+
+from mcp_hooks import times
+from mcp_hooks.events.summary import counted, summarize
+from mcp_hooks.logs import printable
+from mcp_hooks.operations.views import health
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_ADVICE = {
+    ("http-401", "http-403"): "The receiver refused it. Check that both sides have the same secret and format.",
+    ("http-404", "http-405", "http-3"): "Something answers at that host, but not at that path. Check the URL.",
+    ("http-429", "http-5"): "The receiver is overloaded or has a fault. Its own log should say which.",
+    ("network: TLS",): "The receiver's certificate is not trusted, or is not for that host name.",
+    ("network:",): "Nothing answered. Check the URL's host and port, and that the receiver is running.",
+    ("timeout after",): "The receiver took too long. Have it answer first and do its work afterwards.",
+}
+
+
+def advice(error: str | None) -> str:
+    return next((text for starts, text in _ADVICE.items() if error and error.startswith(starts)), "")
+
+
+def span(seconds: float) -> str:
+    unit, size = next(
+        ((unit, size) for unit, size in (("d", 86400), ("h", 3600), ("min", 60)) if seconds >= size), ("s", 1)
+    )
+    return f"{int(seconds // size)} {unit}"
+
+
+def ago(moment: str) -> str:
+    seconds = times.now() - times.parse_time(moment)
+    return "just now" if abs(seconds) < 5 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
+
+
+def axis_top(bars: list[Mapping[str, int]]) -> int:
+    """A round, even number at or above the tallest bar."""
+    tallest = max(4, *(bar["acknowledged"] + bar["failed"] for bar in bars))
+    power = 10 ** int(math.log10(tallest))
+    return next(int(step * power) for step in (1, 2, 4, 6, 8, 10) if step * power >= tallest)
+
+
+def with_query(request: Request, **changes: str | None) -> str:
+    query = urlencode({name: value for name, value in (dict(request.query_params) | changes).items() if value})
+    return quote(request.url.path) + (f"?{query}" if query else "")
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader  # Here, because most servers never render a page.
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: "" if value is None else printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {
+        **{function.__name__: function for function in (advice, ago, axis_top, counted, health, span, summarize)},
+        "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+        "parsed": json.loads,
+        "number": "{:,}".format,
+        "segment": lambda text: quote(text, safe=""),
+        "rfc3339": times.rfc3339,
+    }
+    environment.globals["with_query"] = with_query
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)

@@ -1,0 +1,75 @@
+"""Who is logged in. A session is a sealed cookie, so every process that has the secret key accepts it."""
+
+import hmac
+import secrets
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from mcp_hooks.hooks import Hooks
+
+SESSION_SECONDS = 12 * 3600
+
+
+@dataclass(frozen=True)
+class Session:
+    name: str
+    """The admin token's name, or `console` after a login by link."""
+    proof: str | None
+    """A keyed hash of that token, so that changing or removing it ends the session."""
+    csrf: str
+    expires_at: float
+
+
+def same(ours: str, theirs: object) -> bool:
+    return hmac.compare_digest(ours.encode(), str(theirs).encode(errors="replace"))
+
+
+class Sessions:
+    def __init__(self, hooks: Hooks) -> None:
+        self._vault = hooks.core.vault
+        self._http = hooks.config.settings.http
+        # Browsers share cookies among a host's ports, where other projects may have consoles.
+        self._suffix = self._vault.digest("cookie")[:8]
+
+    def of(self, request: Request) -> Session | None:
+        fields = self.read(request, "session")
+        session = Session(**fields) if isinstance(fields, dict) else None
+        valid = session and session.expires_at > time.time() and session.proof in (None, self._proof(session.name))
+        return session if valid else None
+
+    def begin(self, request: Request, response: Response, token_name: str | None) -> None:
+        proof = None if token_name is None else self._proof(token_name)
+        session = Session(token_name or "console", proof, secrets.token_urlsafe(24), time.time() + SESSION_SECONDS)
+        self.write(request, response, "session", asdict(session))
+
+    def read(self, request: Request, name: str) -> Any:
+        """Each sealed value says which cookie it is, so that nothing else that was sealed passes for it."""
+        sealed = self._vault.unseal(request.cookies.get(f"{name}_{self._suffix}", ""))
+        return sealed.get(f"cookie {name}") if isinstance(sealed, dict) else None
+
+    def write(self, request: Request, response: Response, name: str, value: Any) -> None:
+        """None deletes the cookie."""
+        public = urlsplit(self._http.public_url or "")
+        response.set_cookie(
+            f"{name}_{self._suffix}",
+            "" if value is None else self._vault.seal({f"cookie {name}": value}),
+            max_age=0 if value is None else SESSION_SECONDS,
+            path="/console",
+            secure=public.scheme == "https" and request.url.hostname == public.hostname,
+            httponly=True,
+            samesite="lax",  # A link from a chat should open logged in. Forms have their own token.
+        )
+
+    def is_own_origin(self, request: Request) -> bool:
+        origin = request.headers.get("origin")
+        ours = (request.headers.get("host"), urlsplit(self._http.public_url or "").netloc)
+        return origin is None or urlsplit(origin).netloc in filter(None, ours)
+
+    def _proof(self, name: str) -> str:
+        token = self._http.tokens.get(name)
+        return self._vault.digest(token.token) if token and token.admin else ""

@@ -1,0 +1,96 @@
+"""Reads the log forwards from a cursor, for one caller. A reader holds nothing but its position."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from mcp_hooks.events.callers import Caller
+from mcp_hooks.events.event import Event
+from mcp_hooks.events.filters import Filter
+from mcp_hooks.store import log
+from mcp_hooks.store.cursors import Cursor
+from mcp_hooks.store.database import Database, Tx
+
+POLL_TOOL = "memory_events_poll"
+
+_CHUNK = 25
+_MOST_SCANNED = 5000
+_MOST_CHARACTERS = 1024 * 1024
+_LOOK_AGAIN_SECONDS = 0.5
+_REST_SECONDS = 0.02  # Between looks, so that a busy log does not keep a waiting reader busy.
+
+
+@dataclass(frozen=True)
+class Batch:
+    events: list[Event]
+    cursor: Cursor
+    """After the last event that was looked at, whether or not it matched."""
+    truncated: bool
+    """Whether events that the reader asked for may be missing."""
+    has_more: bool
+
+
+def starting_point(tx: Tx, cursor: Cursor | None, since: float | None) -> tuple[Cursor, bool]:
+    """Where to read from, and whether that skips anything. With neither a cursor nor a time, it is now."""
+    state = log.state(tx)
+    floor = state.pruned if since is None else max(state.pruned, log.seq_before(tx, since))
+    if cursor is None:
+        pruned_away = since is not None and state.pruned > 0 and since < state.pruned_before
+        return Cursor(state.log_id, state.head if since is None else floor), pruned_away
+    if cursor.log_id != state.log_id or cursor.seq > state.head:  # Another database's, or from before a restore.
+        return Cursor(state.log_id, state.head), True
+    return Cursor(state.log_id, max(cursor.seq, floor)), cursor.seq < floor
+
+
+def scan(tx: Tx, caller: Caller, wanted: Filter, start: Cursor, limit: int) -> tuple[list[Event], Cursor, bool]:
+    """The matching events after `start`, how far that got, and whether the log goes on."""
+    head, position = log.state(tx).head, start.seq
+    events: list[Event] = []
+    owner, characters = None if caller.admin else caller.name, 0
+    seqs = log.positions(tx, after=position, upto=head, limit=_MOST_SCANNED, types=wanted.events, owner=owner)
+    for index in range(0, len(seqs), _CHUNK):
+        for event in log.at(tx, seqs[index : index + _CHUNK]):
+            if event.type != "ping" and wanted.wants_data(event.data):
+                if len(events) == limit or characters > _MOST_CHARACTERS:
+                    return events, Cursor(start.log_id, position), True
+                events.append(event)
+                characters += len(event.text)
+            position = event.seq
+    more = len(seqs) == _MOST_SCANNED
+    return events, Cursor(start.log_id, position if more else head), more
+
+
+class Feed:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.closing = False
+        """Set when the server is stopping, which ends every wait."""
+
+    async def read(
+        self,
+        caller: Caller,
+        wanted: Filter,
+        cursor: Cursor | None,
+        *,
+        since: float | None = None,
+        limit: int,
+        wait: float = 0,
+    ) -> Batch:
+        """With `wait`, an empty batch is returned only after that many seconds."""
+
+        def read(tx: Tx) -> Batch:
+            start, truncated = starting_point(tx, cursor, since)
+            events, end, more = scan(tx, caller, wanted, start, limit)
+            return Batch(events, end, truncated, more)
+
+        deadline, changed = time.monotonic() + wait, self._database.changed
+        while True:
+            heard = changed.rings
+            batch = await self._database.read(read)
+            left = deadline - time.monotonic()
+            if batch.events or batch.truncated or left <= 0 or self.closing:
+                return batch
+            cursor, since = batch.cursor, None
+            if not batch.has_more:
+                await asyncio.sleep(_REST_SECONDS)
+                await changed.wait(heard, min(left, _LOOK_AGAIN_SECONDS))

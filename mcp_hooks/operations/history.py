@@ -1,0 +1,96 @@
+"""The operator's view of the past: the event log, newest first, and totals over time."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from mcp_hooks import times
+from mcp_hooks.delivery.core import Core
+from mcp_hooks.errors import HooksError
+from mcp_hooks.events.event import Event
+from mcp_hooks.operations import access
+from mcp_hooks.operations.views import delivery_status, event_view
+from mcp_hooks.store import deliveries, log, queue, subscriptions
+from mcp_hooks.store.database import Tx
+
+# No index helps to find text, so a search reads the log in windows, and hands back a cursor when its time is up.
+_SEARCH_WINDOW = 50_000
+_SEARCH_SECONDS = 2
+_ID_LENGTH = 36
+
+
+class History:
+    def __init__(self, core: Core) -> None:
+        self._database = core.database
+
+    async def events(
+        self,
+        *,
+        types: Sequence[str] = ("*",),
+        tool: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        text: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> tuple[list[dict[str, Any]], str | None]:
+        """A page of events with their deliveries' ids and statuses, and the cursor of the older ones."""
+        size, start = access.page_size(limit), access.position(cursor)
+
+        def read(tx: Tx) -> tuple[list[dict[str, Any]], str | None]:
+            if text and len(text) == _ID_LENGTH and (exact := log.by_id(tx, text.lower())):
+                return _with_deliveries(tx, exact), None
+            newest = log.state(tx).head if until is None else log.seq_before(tx, until)
+            upto, oldest = min(newest, start or newest), log.seq_before(tx, since or 0)
+            found, deadline = list[int](), time.monotonic() + _SEARCH_SECONDS
+            while upto > oldest and len(found) <= size and time.monotonic() < deadline:
+                after = max(oldest, upto - _SEARCH_WINDOW) if text else oldest
+                filters: dict[str, Any] = {"types": types, "tool": tool, "since": since, "containing": text}
+                found += log.positions(tx, after=after, upto=upto, limit=size + 1, newest_first=True, **filters)
+                upto = after
+            older = found[size] if found[size:] else upto if upto > oldest else None
+            return _with_deliveries(tx, log.at(tx, found[:size])), None if older is None else str(older)
+
+        return await self._database.read(read)
+
+    async def event(self, prefix: str) -> dict[str, Any]:
+        prefix = prefix.strip().lower()
+        found = await self._database.read(lambda tx: _with_deliveries(tx, log.by_id(tx, prefix)))
+        if len(found) > 1:
+            raise HooksError(f"Several events have an id that starts with '{prefix}'. Give more of it.")
+        if not found:
+            raise HooksError(f"No event's id starts with '{prefix[:50]}'. It may be past delivery.retention_days.")
+        return found[0]
+
+    async def activity(self, hours: int, hours_per_bar: int) -> list[dict[str, Any]]:
+        """Acknowledged and failed attempts in each period up to now, oldest first."""
+        first = int(times.now() // 3600) - hours + 1
+        bars = [
+            {"start": hour * 3600, "acknowledged": 0, "failed": 0}
+            for hour in range(first, first + hours, hours_per_bar)
+        ]
+        for row in await self._database.read(lambda tx: subscriptions.activity(tx, first * 3600)):
+            bar = bars[min((row["hour"] - first) // hours_per_bar, len(bars) - 1)]
+            bar["acknowledged"] += row["acknowledged"]
+            bar["failed"] += row["failed"]
+        return bars
+
+    async def backlog_ages(self) -> dict[str, float]:
+        """For each subscription with a backlog, the age in seconds of its oldest waiting event."""
+
+        def read(tx: Tx) -> dict[str, float]:
+            oldest = (each for row in queue.backlogs(tx) for each in deliveries.oldest_pending(tx, row["id"], 1))
+            return {delivery.subscription_id: max(0, times.now() - delivery.event.time) for delivery in oldest}
+
+        return await self._database.read(read)
+
+
+def _with_deliveries(tx: Tx, events: list[Event]) -> list[dict[str, Any]]:
+    by_seq = defaultdict(list)
+    for row in deliveries.of_events(tx, [event.seq for event in events]):
+        status = delivery_status(row["status"])
+        by_seq[row["event_seq"]].append(
+            {"id": row["id"], "subscription_id": row["subscription_id"], "delivery_status": status}
+        )
+    return [{**event_view(event), "deliveries": by_seq[event.seq]} for event in events]
