@@ -22,6 +22,7 @@ from mcp_hooks.logs import log
 from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.corrections import Corrections
 from mcp_hooks.operations.deliveries import Deliveries
+from mcp_hooks.operations.event_webhooks import EventWebhooks
 from mcp_hooks.operations.feed import Feed
 from mcp_hooks.operations.history import History
 from mcp_hooks.operations.listeners import Listeners
@@ -93,6 +94,7 @@ class Hooks:
             self.approvals = Approvals(core, config)
             self.history = History(core)
             self.feed = Feed(database)
+            self.event_webhooks = EventWebhooks(core)
             if right_key:
                 await core.declare()
             stack.push_async_callback(core.connections.close)
@@ -125,6 +127,7 @@ class Hooks:
             retention.prune: min(3600, max(1, retention.seconds / 10)),
             retention.trim_backlogs: 5,
             self.approvals.sweep: 1,
+            self.core.discard_lapsed: 5,
             Corrections(self.config, self.core).apply: 1,
             lambda: self.core.connections.close(idle_only=True): 60,
         }

@@ -14,7 +14,7 @@ from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.events.event import Event, EventFactory
-from mcp_hooks.store import queue, subscriptions
+from mcp_hooks.store import deliveries, queue, subscriptions
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.times import now
@@ -42,7 +42,7 @@ class Core:
         self.worker = Worker(
             self.database, self.registry, self.connections, self.settlement, self.stats, self.concurrency
         )
-        self.retention = Retention(self.database, self.registry, self.settlement, self.retention_days)
+        self.retention = Retention(self.database, self.registry, self.settlement, self.connections, self.retention_days)
 
     def publish(self, tx: Tx, events: Sequence[Event]) -> None:
         """Log events and queue their deliveries, as part of whatever else the transaction does."""
@@ -79,6 +79,22 @@ class Core:
         total = await self.in_batches(batch)
         self.worker.wake([subscription_id])
         return total
+
+    async def discard(self, subscription_id: str, *, only_lapsed: bool = False) -> None:
+        """Delete a subscription and its deliveries."""
+
+        def batch(tx: Tx) -> int:
+            # Each time, because a lapsed one may be made anew under the same id meanwhile.
+            subscription = self.registry.current(tx).by_id.get(subscription_id)
+            doomed = subscription and (subscription.lapsed or not only_lapsed)
+            return deliveries.discard_subscription(tx, subscription_id, queue.BATCH) if doomed else 0
+
+        await self.in_batches(batch)
+
+    async def discard_lapsed(self) -> None:
+        for subscription in (await self.database.read(self.registry.current)).by_id.values():
+            if subscription.lapsed:
+                await self.discard(subscription.id, only_lapsed=True)
 
     async def in_batches(self, batch: Callable[[Tx], int]) -> int:
         """Repeat a write until it changes less than a whole batch. Returns how many rows it changed."""

@@ -22,6 +22,7 @@ class Format:
     require_ack = False
     pauses_when_gone = False
     final_statuses: tuple[int, ...] = ()
+    has_watermark = False
 
     def message_id(self, delivery: Delivery) -> str:
         return delivery.event.id
@@ -93,4 +94,20 @@ class Slack(Format):
         return to_json({"text": f"{line} Decide: {link}" if link else line})
 
 
+class McpEvents(Format):
+    """An occurrence of the MCP Events extension. Only `events/subscribe` chooses it."""
+
+    scheme = signatures.STANDARD
+    schedule = (1, 10, 120, 600)
+    final_statuses = (410, 413)
+    has_watermark = True
+
+    def message_id(self, delivery: Delivery) -> str:
+        return delivery.correlation_id
+
+    def body(self, delivery: Delivery) -> str:
+        return to_json(delivery.event.occurrence() | {"cursor": delivery.watermark})
+
+
+MCP_EVENTS = McpEvents()
 FORMATS: dict[str, Format] = {"standard": Standard(), "evokore": Format(), "ai-memory": AiMemory(), "slack": Slack()}

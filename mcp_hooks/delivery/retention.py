@@ -4,20 +4,28 @@ import asyncio
 from functools import partial
 
 from mcp_hooks import times
+from mcp_hooks.delivery import control
+from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settlement import Settlement
+from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.store import approvals, deliveries, log, queue, subscriptions
 from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.deliveries import Delivery
 
 MAX_BACKLOG = 100_000
 _BATCH = 200
 
 
 class Retention:
-    def __init__(self, database: Database, registry: Registry, settlement: Settlement, days: float) -> None:
+    def __init__(
+        self, database: Database, registry: Registry, settlement: Settlement, connections: Connections, days: float
+    ) -> None:
         self._database = database
         self._registry = registry
         self._settlement = settlement
+        self._connections = connections
+        self._with_gaps: dict[str, Subscription] = {}
         self.seconds = days * 86400
 
     async def prune(self) -> None:
@@ -28,6 +36,7 @@ class Retention:
             await self._database.write(partial(self._prune_window, after, upto, cutoff))
             await asyncio.sleep(queue.BREATH_SECONDS)
             after = upto
+        await self._report_gaps()
 
     async def trim_backlogs(self) -> None:
         for backlog in await self._database.read(queue.backlogs):
@@ -35,6 +44,17 @@ class Retention:
                 partial(self._trim, backlog["id"])
             ):
                 await asyncio.sleep(queue.BREATH_SECONDS)
+        await self._report_gaps()
+
+    async def _report_gaps(self) -> None:
+        while self._with_gaps:
+            subscription_id, subscription = self._with_gaps.popitem()
+            cursor = await self._database.read(partial(queue.watermark, subscription_id=subscription_id))
+            await control.gap(self._connections, subscription, cursor)
+
+    def _skip(self, tx: Tx, subscription: Subscription, delivery: Delivery, why: str) -> None:
+        self._settlement.give_up(tx, subscription, delivery, delivery.last_error or f"timeout: {why}")
+        self._with_gaps[subscription.id] = subscription
 
     def _prune_window(self, after: int, upto: int, cutoff: float, tx: Tx) -> None:
         known = self._registry.current(tx).by_id
@@ -43,11 +63,9 @@ class Retention:
         old = [row for row in rows if row["waiting_since"] < cutoff]
         finished = [row["id"] for row in old if row["status"] != "pending"]
         for delivery in deliveries.by_ids(tx, [row["id"] for row in old if row["status"] == "pending"]):
-            if subscription := known.get(delivery.subscription_id):
-                error = delivery.last_error or "timeout: it was not delivered within delivery.retention_days"
-                self._settlement.give_up(tx, subscription, delivery, error)
-            else:
-                finished.append(delivery.id)
+            self._skip(
+                tx, known[delivery.subscription_id], delivery, "it was not delivered within delivery.retention_days"
+            )
         deliveries.delete(tx, finished)
         log.prune(tx, after, upto, cutoff)
         subscriptions.prune_activity(tx, cutoff)
@@ -59,6 +77,5 @@ class Retention:
             return False
         subscription = self._registry.current(tx).by_id[subscription_id]
         for delivery in deliveries.oldest_pending(tx, subscription_id, min(record.pending_count - MAX_BACKLOG, _BATCH)):
-            error = delivery.last_error or f"timeout: more than {MAX_BACKLOG} deliveries were waiting"
-            self._settlement.give_up(tx, subscription, delivery, error)
+            self._skip(tx, subscription, delivery, f"more than {MAX_BACKLOG} deliveries were waiting")
         return True

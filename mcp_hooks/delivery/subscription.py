@@ -9,7 +9,8 @@ from typing import Any
 
 import httpx2
 
-from mcp_hooks.delivery.formats import FORMATS, Format
+from mcp_hooks import times
+from mcp_hooks.delivery.formats import FORMATS, MCP_EVENTS, Format
 from mcp_hooks.delivery.guard import parse_url
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.errors import HooksError
@@ -39,7 +40,7 @@ class Endpoint:
         return self.keys[:1] if self.older_keys_until and time.time() > self.older_keys_until else self.keys
 
     def rotated(self, key: bytes) -> "Endpoint":
-        return Endpoint(self.url, [key, *self.keys[:1]], older_keys_until=time.time() + ROTATION_SECONDS)
+        return Endpoint(self.url, [key, *self.keys[:1]], self.headers, time.time() + ROTATION_SECONDS)
 
     def to_json(self) -> dict[str, Any]:
         keys = [base64.b64encode(key).decode() for key in self.keys]
@@ -66,7 +67,7 @@ def derive_keys(wire_format: Format, secrets: Sequence[str]) -> list[bytes]:
 class Subscription:
     id: str
     kind: str
-    """The door it came through: `config` or `tool`."""
+    """The door it came through: `config`, `tool` or `events`."""
     options: Options
     target: str
     """The URL's scheme and host, which may be shown."""
@@ -85,19 +86,23 @@ class Subscription:
 
     @property
     def format_name(self) -> str:
-        return self.options.format or "standard"
+        return "mcp-events" if self.kind == "events" else self.options.format or "standard"
 
     @property
     def format(self) -> Format:
-        return FORMATS[self.format_name]
+        return MCP_EVENTS if self.kind == "events" else FORMATS[self.format_name]
 
     @property
     def require_ack(self) -> bool:
         return self.format.require_ack if self.options.require_ack is None else self.options.require_ack
 
     @property
+    def lapsed(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= times.now()
+
+    @property
     def sendable(self) -> bool:
-        return not (self.held or self.paused)
+        return not (self.held or self.paused or self.lapsed)
 
     def columns(self, vault: Vault) -> dict[str, Any]:
         """What the store keeps of it."""

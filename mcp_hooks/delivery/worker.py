@@ -146,6 +146,8 @@ class Worker:
             if (subscription := known.get(subscription_id)) and subscription.sendable:
                 ordered = subscription.options.ordered
                 claimed = queue.claim(tx, self.id, subscription_id, 1 if ordered else count, ordered)
+                if subscription.format.has_watermark:
+                    queue.fix_watermarks(tx, claimed)
                 next_due = 0 if len(claimed) == count else queue.next_due(tx, subscription_id, ordered)
                 claims[subscription_id] = subscription, claimed, next_due
         return recovered, claims

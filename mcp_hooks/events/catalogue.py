@@ -51,6 +51,8 @@ class Catalogue:
         self.types = self.types | {event_type.name: event_type for event_type in types}
 
     def add_plugin(self, plugin: str, types: Iterable[EventType]) -> None:
+        """In place of those that it had."""
+        self.remove_plugin(plugin)
         self._plugins.add(plugin)
         self.add(*types)
 

@@ -41,6 +41,10 @@ class Event:
     def timestamp(self) -> str:
         return times.zulu(self.time)
 
+    def occurrence(self) -> dict[str, Any]:
+        """As the MCP Events extension has it."""
+        return {"eventId": self.id, "name": self.type, "timestamp": self.timestamp, "data": self.data}
+
 
 class EventFactory:
     """Redacts, stamps and cuts. Whatever leaves here may be stored."""

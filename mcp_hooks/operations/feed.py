@@ -11,8 +11,6 @@ from mcp_hooks.store import log
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.database import Database, Tx
 
-POLL_TOOL = "memory_events_poll"
-
 _CHUNK = 25
 _MOST_SCANNED = 5000
 _MOST_CHARACTERS = 1024 * 1024
@@ -22,6 +20,7 @@ _REST_SECONDS = 0.02  # Between looks, so that a busy log does not keep a waitin
 
 @dataclass(frozen=True)
 class Batch:
+    start: Cursor
     events: list[Event]
     cursor: Cursor
     """After the last event that was looked at, whether or not it matched."""
@@ -50,7 +49,7 @@ def scan(tx: Tx, caller: Caller, wanted: Filter, start: Cursor, limit: int) -> t
     seqs = log.positions(tx, after=position, upto=head, limit=_MOST_SCANNED, types=wanted.events, owner=owner)
     for index in range(0, len(seqs), _CHUNK):
         for event in log.at(tx, seqs[index : index + _CHUNK]):
-            if event.type != "ping" and wanted.wants_data(event.data):
+            if wanted.wants_data(event.data):
                 if len(events) == limit or characters > _MOST_CHARACTERS:
                     return events, Cursor(start.log_id, position), True
                 events.append(event)
@@ -81,7 +80,7 @@ class Feed:
         def read(tx: Tx) -> Batch:
             start, truncated = starting_point(tx, cursor, since)
             events, end, more = scan(tx, caller, wanted, start, limit)
-            return Batch(events, end, truncated, more)
+            return Batch(start, events, end, truncated, more)
 
         deadline, changed = time.monotonic() + wait, self._database.changed
         while True:

@@ -6,7 +6,7 @@ from functools import partial
 
 from typing_extensions import TypedDict
 
-from mcp_hooks.delivery import sender
+from mcp_hooks.delivery import control, sender
 from mcp_hooks.delivery.core import Core
 from mcp_hooks.delivery.formats import FORMATS
 from mcp_hooks.delivery.guard import parse_url
@@ -21,7 +21,7 @@ from mcp_hooks.events.redaction import origin
 from mcp_hooks.operations import access
 from mcp_hooks.operations.views import SubscriptionView, subscription_view
 from mcp_hooks.signatures import new_secret
-from mcp_hooks.store import deliveries, log, queue, subscriptions
+from mcp_hooks.store import log, queue, subscriptions
 from mcp_hooks.store.database import PATIENT_SECONDS, Tx
 from mcp_hooks.store.deliveries import Delivery
 
@@ -29,6 +29,7 @@ MAX_PER_CALLER = 100
 MAX_TIMEOUT = 30
 MAX_WAITS = 20
 SHORTEST_WAIT = 0.1
+PAUSED_BY_OPERATOR = "the operator paused it"
 
 
 class TooManySubscriptions(HooksError):
@@ -94,20 +95,17 @@ class Subscriptions:
     async def remove(self, caller: Caller, subscription_id: str) -> bool:
         """False if the caller has no such subscription. Its deliveries and dead letters go with it."""
 
-        def delete(tx: Tx) -> bool:
-            if subscription_id not in access.visible(self._core, tx, caller):
-                return False
-            subscription = access.changeable(self._core, tx, caller, subscription_id)
-            if subscription.kind == "config" and subscription.matched_here:
-                raise HooksError(f"'{subscription_id}' is in the config. Delete its entry there first, or pause it.")
-            subscriptions.delete(tx, subscription_id)
-            return True
+        def find(tx: Tx) -> Subscription | None:
+            visible = subscription_id in access.visible(self._core, tx, caller)
+            return access.changeable(self._core, tx, caller, subscription_id) if visible else None
 
-        if removed := await self._core.database.write(delete):
-            await self._core.in_batches(
-                partial(deliveries.delete_batch, subscription_id=subscription_id, limit=queue.BATCH)
-            )
-        return removed
+        if (subscription := await self._core.database.read(find)) is None:
+            return False
+        if subscription.kind == "config" and subscription.matched_here:
+            raise HooksError(f"'{subscription_id}' is in the config. Delete its entry there first, or pause it.")
+        await self._core.discard(subscription_id)
+        await control.terminated(self._core.connections, subscription, control.REMOVED)
+        return True
 
     async def update(
         self, caller: Caller, subscription_id: str, *, paused: bool | None = None, rotate_secret: bool = False
@@ -116,12 +114,13 @@ class Subscriptions:
 
         def change(tx: Tx) -> SubscriptionView:
             subscription = access.changeable(self._core, tx, caller, subscription_id)
+            if paused is not None and subscription.paused == PAUSED_BY_OPERATOR and caller != OPERATOR:
+                raise HooksError("The operator paused this subscription, and only the operator can resume it.")
             if secret:
                 subscriptions.save(tx, _rotated(subscription, secret).columns(self._core.vault))
             if paused is not None:
-                subscriptions.set_paused(
-                    tx, subscription_id, f"paused by {caller.name or 'the operator'}" if paused else None
-                )
+                reason = PAUSED_BY_OPERATOR if caller == OPERATOR else "its owner paused it"
+                subscriptions.set_paused(tx, subscription_id, reason if paused else None)
             return self._view(tx, caller, subscription_id)
 
         view = await self._core.database.write(change)

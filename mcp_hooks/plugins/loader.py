@@ -42,6 +42,7 @@ class Loader:
         """Returns the file and the error of each plugin that failed."""
         failures = []
         async with self._lock:
+            earlier = {plugin.prefix for plugin in self.loaded}
             while self.loaded:
                 self._unload(self.loaded.pop(0))
             for file, name, load in self._find():
@@ -53,6 +54,10 @@ class Loader:
                     log.warning("The plugin %s did not load: %s", file, cause)
                     self._hooks.record(PluginLoadError(file=file, error=cause))
                     failures.append({"file": file, "error": self._hooks.factory.redactor.text(cause)})
+            # Only now, so that streams and subscriptions outlast the reload of a plugin that comes back.
+            for gone in earlier - {plugin.prefix for plugin in self.loaded}:
+                self._hooks.catalogue.remove_plugin(gone)
+                await self._hooks.event_webhooks.end_for_plugin(gone)
         return failures
 
     def _find(self) -> Iterator[tuple[str, str, Callable[[], Any]]]:
@@ -91,7 +96,6 @@ class Loader:
     def _unload(self, plugin: Plugin) -> None:
         hooks, plugin.state = self._hooks, "closed"
         self._host.withdraw(plugin)
-        hooks.catalogue.remove_plugin(plugin.prefix)
         hooks.listeners.active = [each for each in hooks.listeners.active if each not in plugin.listeners]
         hooks.record(PluginUnloaded(plugin=plugin.name, version=plugin.version))
 

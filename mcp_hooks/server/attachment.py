@@ -20,7 +20,9 @@ from mcp_hooks.gateway.eras import Context, Json
 from mcp_hooks.hooks import Hooks
 from mcp_hooks.logs import log
 from mcp_hooks.server.call import Target, thrown_by_host
+from mcp_hooks.server.events_extension import EventsExtension
 from mcp_hooks.server.lifecycle import Lifecycle, Locate
+from mcp_hooks.server.poll_tool import poll_tool
 from mcp_hooks.server.subscription_tools import SubscriptionTools
 from mcp_hooks.server.toolbox import Toolbox
 
@@ -33,7 +35,8 @@ class Attachment:
         self.end_reason: Literal["shutdown", "stdin_closed"] = "shutdown"
         self._server = server
         if add_tools:
-            self.toolbox.add(SubscriptionTools(hooks).specs(), "builtin")
+            self.toolbox.add([*SubscriptionTools(hooks).specs(), poll_tool(hooks)], "builtin")
+            server.middleware.append(EventsExtension(hooks, server))
         server.middleware.append(self)
 
     @asynccontextmanager

@@ -70,7 +70,8 @@ async def serve(assembly: Assembly, more_routes: Callable[[Site], Sequence[BaseR
         log.info("Serving MCP at %s/mcp", site.url)
         async with site.serving([Route("/mcp", endpoint), metrics, *more_routes(site)]), manager.run():
             await stop.wait()
-            site.healthy, lifecycle.gate.closing = False, True
+            site.healthy = False
+            lifecycle.gate.closing = assembly.hooks.feed.closing = True
             await _until(lambda: not lifecycle.running, _DRAIN_SECONDS)
             endpoint.open = False
             assembly.proxy.clients.listen.close()

@@ -21,3 +21,8 @@ def caller_of(ctx: Context, hooks: Hooks) -> Caller:
         return Caller(agent, agent)
     client = ctx.session.client_params
     return Caller(LOCAL, hooks.factory.redactor.text(client.client_info.name)[:200] if client else None)
+
+
+def is_authenticated(ctx: Context) -> bool:
+    """On stdio, the caller is whoever started the process."""
+    return ctx.request is None or isinstance(ctx.request.scope.get("user"), AuthenticatedUser)

@@ -21,6 +21,7 @@ class Delivery:
     attempts: int
     step: int
     resume_at: float | None
+    watermark: str | None
     last_error: str | None
     first_failed_at: float | None
     last_failed_at: float | None
@@ -99,13 +100,17 @@ def outside_dlq(tx: Tx, after: int, upto: int) -> list[Row]:
 
 
 def delete(tx: Tx, ids: list[int]) -> None:
-    """Only for deliveries that no counter counts."""
+    """The caller sees to the counters."""
     tx.run("delete_attempts", ids=ids)
     tx.run("delete_deliveries", ids=ids)
 
 
-def delete_batch(tx: Tx, subscription_id: str, limit: int) -> int:
-    """Delete some of what a removed subscription left."""
-    ids = [row["id"] for row in tx.rows("deliveries_of_subscription", subscription_id=subscription_id, limit=limit)]
-    delete(tx, ids)
-    return len(ids)
+def discard_subscription(tx: Tx, subscription_id: str, limit: int) -> int:
+    """Delete up to `limit` of its deliveries and, once none is left, the subscription. Returns how many."""
+    rows = tx.rows("deliveries_of_subscription", subscription_id=subscription_id, limit=limit)
+    delete(tx, [row["id"] for row in rows])
+    statuses = [row["status"] for row in rows]
+    subscriptions.adjust_counts(tx, subscription_id, pending=-statuses.count("pending"), dead=-statuses.count("dead"))
+    if len(rows) < limit:
+        subscriptions.delete(tx, subscription_id)
+    return len(rows)

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mcp_hooks import times
-from mcp_hooks.store import deliveries, subscriptions
+from mcp_hooks.store import deliveries, log, subscriptions
+from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.database import Row, Tx
 from mcp_hooks.store.deliveries import Delivery
 
@@ -54,6 +55,21 @@ def _lease(tx: Tx, statement: str, worker: str, extra_seconds: float, **values: 
     now = times.now()
     rows = tx.rows(statement, worker=worker, now=now, lease_end=now + LEASE_SECONDS + extra_seconds, **values)
     return deliveries.by_ids(tx, [row["id"] for row in rows])
+
+
+def watermark(tx: Tx, subscription_id: str) -> Cursor:
+    """The position at or before which all of a subscription's deliveries are acknowledged or given up."""
+    state, waiting = log.state(tx), deliveries.positions(tx, subscription_id, ["pending"], 1)
+    return Cursor(state.log_id, waiting[0][0] - 1 if waiting else state.head)
+
+
+def fix_watermarks(tx: Tx, claimed: Sequence[Delivery]) -> None:
+    """For one subscription's deliveries. The oldest that waits covers itself: whoever reads its body has it."""
+    if unmarked := [delivery for delivery in claimed if delivery.watermark is None]:
+        mark = watermark(tx, unmarked[0].subscription_id)
+        for delivery in unmarked:
+            delivery.watermark = str(Cursor(mark.log_id, mark.seq + (delivery.event.seq == mark.seq + 1)))
+        tx.run_each("set_watermark", [{"id": each.id, "watermark": each.watermark} for each in unmarked])
 
 
 def renew(tx: Tx, worker: str, ids: list[int]) -> None:

@@ -42,7 +42,7 @@ CREATE TABLE subscriptions (
     endpoint TEXT,                        -- encrypted URL and keys. NULL for the config's, which are never stored
     fingerprint TEXT,                     -- keyed hash by which a corrected endpoint is noticed
     paused TEXT,                          -- why, if it is
-    expires_at DOUBLE PRECISION,
+    expires_at DOUBLE PRECISION,          -- the end of an MCP Events subscription's TTL
     dispatch_count BIGINT NOT NULL DEFAULT 0,
     failure_count BIGINT NOT NULL DEFAULT 0,
     pending_count BIGINT NOT NULL DEFAULT 0,
@@ -68,6 +68,7 @@ CREATE TABLE deliveries (
     not_before DOUBLE PRECISION NOT NULL DEFAULT 0,  -- from Retry-After
     early_at DOUBLE PRECISION NOT NULL DEFAULT 0,    -- when it was last brought forward
     resume_at DOUBLE PRECISION,           -- the due_at to go back to if an early attempt fails
+    watermark TEXT,                       -- the cursor in an MCP Events body, fixed before the first attempt
     last_error TEXT,
     first_failed_at DOUBLE PRECISION,
     last_failed_at DOUBLE PRECISION

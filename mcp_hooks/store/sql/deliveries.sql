@@ -37,7 +37,7 @@ UPDATE deliveries SET status = 'failed' WHERE id IN :ids AND status = 'dead'
 SELECT id, status, waiting_since FROM deliveries WHERE event_seq > :after AND event_seq <= :upto AND status != 'dead'
 
 -- name: deliveries_of_subscription
-SELECT id FROM deliveries WHERE subscription_id = :subscription_id LIMIT :limit
+SELECT id, status FROM deliveries WHERE subscription_id = :subscription_id LIMIT :limit
 
 -- name: delete_attempts
 DELETE FROM attempts WHERE delivery_id IN :ids

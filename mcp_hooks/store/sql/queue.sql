@@ -40,6 +40,9 @@ RETURNING id
 -- name: claim_for_event
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end WHERE event_seq = :event_seq RETURNING id
 
+-- name: set_watermark
+UPDATE deliveries SET watermark = :watermark WHERE id = :id
+
 -- name: extend_leases
 UPDATE deliveries SET due_at = :until
     , leased_by = NULL  -- if release

@@ -1,0 +1,62 @@
+"""The control messages of the MCP Events extension. Each is sent once, outside the queue."""
+
+import hmac
+import json
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
+
+from mcp_hooks.delivery import sender
+from mcp_hooks.delivery.connections import Connections
+from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.events.limits import to_json
+from mcp_hooks.signatures import STANDARD
+from mcp_hooks.store.cursors import Cursor
+
+NOT_FOUND, FORBIDDEN, EXHAUSTED, UNSUPPORTED, ENDPOINT_ERROR = range(-32023, -32028, -1)
+
+REMOVED = {"code": FORBIDDEN, "message": "The subscription was removed."}
+TYPE_GONE = {"code": NOT_FOUND, "message": "The event type is no longer offered.", "data": {"kind": "event"}}
+
+
+def category(error: str) -> str:
+    """The extension's word for one of the sender's errors."""
+    if error.startswith("http-"):
+        return "http_5xx" if error.startswith("http-5") else "http_4xx"
+    if error.startswith("network: TLS"):
+        return "tls_error"
+    return "timeout" if error.startswith("timeout") else "connection_refused"
+
+
+async def challenge(connections: Connections, subscription: Subscription) -> str | None:
+    """Ask the endpoint whether it wants deliveries. Returns the category of the failure, or None if it does."""
+    nonce = secrets.token_hex(24)
+    outcome = await _send(connections, subscription, {"type": "verification", "challenge": nonce})
+    if outcome.error and not outcome.error.startswith("http-"):
+        return category(outcome.error)
+    with suppress(ValueError, RecursionError, TypeError, KeyError):
+        if not outcome.error and hmac.compare_digest(json.loads(outcome.reply)["challenge"], nonce):
+            return None
+    return "challenge_failed"
+
+
+async def gap(connections: Connections, subscription: Subscription, cursor: Cursor) -> None:
+    await _tell(connections, subscription, {"type": "gap", "cursor": str(cursor)})
+
+
+async def terminated(connections: Connections, subscription: Subscription, error: dict[str, Any]) -> None:
+    await _tell(connections, subscription, {"type": "terminated", "error": error})
+
+
+async def _tell(connections: Connections, subscription: Subscription, message: dict[str, Any]) -> None:
+    """Receivers of the other formats expect events only."""
+    if subscription.kind == "events" and subscription.endpoint:
+        await _send(connections, subscription, message)
+
+
+async def _send(connections: Connections, subscription: Subscription, message: dict[str, Any]) -> sender.Outcome:
+    assert subscription.endpoint
+    body, message_id = to_json(message).encode(), f"msg_{message['type']}_{secrets.token_hex(16)}"
+    headers = STANDARD.headers(subscription.endpoint.signing_keys(), message_id, str(int(time.time())), body)
+    return await sender.post(connections, subscription, headers, body, needs_reply="challenge" in message)

@@ -1,0 +1,166 @@
+"""Subscriptions made by `events/subscribe`: verified first, kept alive by refreshes, and replayed from a cursor."""
+
+import hashlib
+import json
+import time
+from collections import deque
+from dataclasses import dataclass, replace
+from functools import partial
+
+from mcp_hooks.delivery import control
+from mcp_hooks.delivery.core import Core
+from mcp_hooks.delivery.guard import host_of, parse_url
+from mcp_hooks.delivery.options import Options
+from mcp_hooks.delivery.subscription import Endpoint, Subscription
+from mcp_hooks.errors import HooksError
+from mcp_hooks.events.callers import Caller
+from mcp_hooks.events.redaction import origin
+from mcp_hooks.operations import feed
+from mcp_hooks.operations.subscriptions import MAX_PER_CALLER, PAUSED_BY_OPERATOR, TooManySubscriptions
+from mcp_hooks.store import log, queue, subscriptions
+from mcp_hooks.store.cursors import Cursor
+from mcp_hooks.store.database import Tx
+from mcp_hooks.store.subscriptions import Record
+
+MAX_REPLAY = 10_000
+"""The replay is queued in one transaction, so that the watermark is right from the first delivery."""
+FAILURE_WINDOW_SECONDS = 60
+_MOST_FAILURES = 10
+_VERIFIED_SECONDS = 3600
+
+
+class ChallengeFailed(HooksError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f'The endpoint was not verified ({reason}). It must answer 2xx with {{"challenge":<the one sent>}}.'
+        )
+        self.reason = reason
+
+
+class TooManyChallenges(HooksError):
+    def __init__(self) -> None:
+        super().__init__("Too many verifications of that host have failed. Try again in a minute.")
+
+
+@dataclass(frozen=True)
+class Granted:
+    id: str
+    cursor: Cursor
+    truncated: bool
+    earlier: Record | None
+    """The subscription as it was, if this is a refresh."""
+
+
+def subscription_id(caller: Caller, url: str, options: Options) -> str:
+    key = [caller.name, url.strip(), options.events, options.match, options.namespace_filter, options.agent_filter]
+    return "sub_" + hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
+
+
+class _Replay:
+    """Gathers the positions of the events after a cursor. Past the limit it keeps the newest."""
+
+    def __init__(self, subscription: Subscription, cursor: Cursor | None, since: float | None) -> None:
+        self._subscription = subscription
+        self._cursor = cursor
+        self._since = since
+        self.seqs: deque[int] = deque(maxlen=MAX_REPLAY)
+        self.truncated = False
+
+    def step(self, tx: Tx) -> bool:
+        """Returns whether there is more."""
+        if self._cursor is None:
+            return False
+        start, skipped = feed.starting_point(tx, self._cursor, self._since)
+        events, self._cursor, more = feed.scan(
+            tx, self._subscription.owner, self._subscription.filter, start, MAX_REPLAY
+        )
+        self.truncated |= skipped or len(self.seqs) + len(events) > MAX_REPLAY
+        self.seqs += (event.seq for event in events)
+        return more
+
+
+class EventWebhooks:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._verified_until: dict[tuple[str, str], float] = {}
+        self._challenges: list[tuple[str, str, float]] = []
+        """The caller, host and time of each recent challenge that has not succeeded."""
+
+    async def subscribe(
+        self,
+        caller: Caller,
+        url: str,
+        key: bytes,
+        options: Options,
+        *,
+        cursor: Cursor | None,
+        since: float | None,
+        expires_at: float | None,
+    ) -> Granted:
+        """Creates or refreshes. The cursor counts only if there is no live subscription."""
+        core, its_id = self._core, subscription_id(caller, url, options)
+        await core.guard.check(parse_url(url))
+        endpoint = Endpoint(url.strip(), [key], {"X-MCP-Subscription-Id": its_id})
+        wanted = Subscription(its_id, "events", options, origin(url), endpoint, caller, expires_at=expires_at)
+        known = (await core.database.read(core.registry.current)).by_id
+        if not any(_vouches_for(other, wanted) for other in known.values()):
+            await self._verify(wanted, endpoint)
+        replay = _Replay(wanted, cursor, since)
+        if its_id not in known or known[its_id].lapsed:
+            await core.discard(its_id, only_lapsed=True)
+            while await core.database.read(replay.step):
+                pass
+        granted = await core.database.write(partial(self._save, wanted, endpoint, replay))
+        core.worker.wake([its_id])
+        return granted
+
+    async def unsubscribe(self, caller: Caller, url: str, options: Options) -> bool:
+        its_id = subscription_id(caller, url, options)
+        found = (await self._core.database.read(self._core.registry.current)).by_id.get(its_id)
+        await self._core.discard(its_id)
+        return found is not None and not found.lapsed
+
+    async def end_for_plugin(self, prefix: str) -> None:
+        for subscription in (await self._core.database.read(self._core.registry.current)).by_id.values():
+            if subscription.kind == "events" and subscription.options.events[0].startswith(f"{prefix}."):
+                await self._core.discard(subscription.id)
+                await control.terminated(self._core.connections, subscription, control.TYPE_GONE)
+
+    async def _verify(self, wanted: Subscription, endpoint: Endpoint) -> None:
+        now, pair = time.monotonic(), (wanted.owner.name, endpoint.url)
+        self._verified_until = {known: until for known, until in self._verified_until.items() if until > now}
+        if pair in self._verified_until:
+            return
+        this = wanted.owner.name, host_of(endpoint.parsed), now
+        self._challenges = [each for each in self._challenges if each[2] > now - FAILURE_WINDOW_SECONDS]
+        if sum(each[:2] == this[:2] for each in self._challenges) >= _MOST_FAILURES:
+            raise TooManyChallenges
+        self._challenges.append(this)
+        if reason := await control.challenge(self._core.connections, wanted):
+            raise ChallengeFailed(reason)
+        self._challenges = [each for each in self._challenges if each is not this]
+        self._verified_until[pair] = now + _VERIFIED_SECONDS
+
+    def _save(self, wanted: Subscription, endpoint: Endpoint, replay: _Replay, tx: Tx) -> Granted:
+        earlier, live = subscriptions.get(tx, wanted.id), self._core.registry.current(tx).by_id.get(wanted.id)
+        if live and live.endpoint:
+            same_key = live.endpoint.keys[0] == endpoint.keys[0]
+            wanted = replace(wanted, endpoint=live.endpoint if same_key else live.endpoint.rotated(endpoint.keys[0]))
+        if earlier is None and subscriptions.count_owned(tx, wanted.owner.name) >= MAX_PER_CALLER:
+            raise TooManySubscriptions
+        subscriptions.save(tx, wanted.columns(self._core.vault))
+        if earlier is None:
+            while replay.step(tx):  # What was logged since the reads. Later events find the subscription themselves.
+                pass
+            pruned = log.state(tx).pruned
+            replay.truncated |= bool(replay.seqs) and replay.seqs[0] <= pruned
+            queue.add(tx, [(wanted.id, seq) for seq in replay.seqs if seq > pruned])
+        elif earlier.paused not in (None, PAUSED_BY_OPERATOR):
+            subscriptions.set_paused(tx, wanted.id, None)
+        return Granted(wanted.id, queue.watermark(tx, wanted.id), replay.truncated, earlier)
+
+
+def _vouches_for(other: Subscription, wanted: Subscription) -> bool:
+    """A live subscription exists only because its URL was verified for its owner."""
+    same_url = other.endpoint and wanted.endpoint and other.endpoint.url == wanted.endpoint.url
+    return bool(other.kind == "events" and not other.lapsed and other.owner.name == wanted.owner.name and same_url)

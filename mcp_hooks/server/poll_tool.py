@@ -1,0 +1,58 @@
+"""The event log as a tool, for clients that do not speak the MCP Events extension."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from mcp_hooks import times
+from mcp_hooks.delivery.options import Match
+from mcp_hooks.events.callers import calling
+from mcp_hooks.events.filters import Filter, event_names
+from mcp_hooks.hooks import Hooks
+from mcp_hooks.operations.access import page_size
+from mcp_hooks.operations.views import event_view
+from mcp_hooks.plugins.specs import READS, ToolSpec
+from mcp_hooks.store import cursors
+
+NAME = "memory_events_poll"
+
+
+class Polled(TypedDict):
+    events: list[Any]
+    cursor: str
+    truncated: bool
+    has_more: bool
+
+
+class _WithoutPolls(Filter):
+    """Otherwise each poll would wake the next."""
+
+    def wants_data(self, data: Mapping[str, Any]) -> bool:
+        return data.get("tool") != NAME and super().wants_data(data)
+
+
+def poll_tool(hooks: Hooks) -> ToolSpec:
+    async def memory_events_poll(
+        events: str | list[str] = "*",
+        match: Match | None = None,
+        cursor: str | None = None,
+        since: str | None = None,
+        wait_seconds: Annotated[float, Field(ge=0, le=50)] = 0,
+        limit: int | None = None,
+    ) -> Polled:
+        """Read events, oldest first, with no webhook. events and match are as in memory_subscribe. It starts after
+        cursor, or at since (RFC 3339), or now, and waits up to wait_seconds (50 at most) for one. Pass the returned
+        cursor next time. truncated means that some were too old to be kept."""
+        names = event_names(events) or ["*"]
+        hooks.catalogue.check(names, match or {})
+        start = times.parse_time(since) if since and not cursor else None
+        wanted, position = _WithoutPolls(names, match), cursors.parse(cursor)
+        batch = await hooks.feed.read(
+            calling(), wanted, position, since=start, limit=page_size(limit), wait=wait_seconds
+        )
+        views = [event_view(event) for event in batch.events]
+        return {"events": views, "cursor": str(batch.cursor), "truncated": batch.truncated, "has_more": batch.has_more}
+
+    return ToolSpec(NAME, memory_events_poll, READS, strict=True)
