@@ -83,6 +83,9 @@ class Calls:
         self._had_several = False
         self.missed_roots = False
         """It asked a modern client for its roots between calls, when such a client cannot be asked."""
+        self.roots_settled = asyncio.Event()
+        """Clear while one call carries that question to the client."""
+        self.roots_settled.set()
 
     @contextmanager
     def tracking(self, call: Call) -> Iterator[None]:

@@ -33,6 +33,11 @@ class Directory:
     def start_clock(self) -> None:
         self._deadline = time.monotonic() + self._startup_seconds
 
+    @property
+    def starting(self) -> bool:
+        """Whether requests may still be waiting for an upstream's start."""
+        return time.monotonic() < self._deadline and not all(each.listed or each.failure for each in self.upstreams)
+
     def rebuild(self, kind: Kind, announce: bool) -> None:
         taken = self.own_tools if kind is TOOLS else ()
         self.routes[kind] = names.routes(self.upstreams, kind, taken, rename=kind.key == "name" and not self.wrapped)

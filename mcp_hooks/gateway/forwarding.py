@@ -20,6 +20,7 @@ from mcp_hooks.tasks import Tasks
 _PARKED = "parked-"
 _PARK_SECONDS = 900
 _MAX_ROUNDS = 100
+_ROOTS_SECONDS = 5  # How long a call waits for the roots that another call is fetching.
 
 
 @dataclass
@@ -121,6 +122,8 @@ async def _ask_legacy(call: Call, request: Json) -> Json:
 
 
 async def _run_parked(upstream: Upstream, link: Link, call: Call, params: Json) -> Json | MCPError:
+    with anyio.move_on_after(_ROOTS_SECONDS):
+        await upstream.calls.roots_settled.wait()
     with upstream.calls.tracking(call):
         try:
             if upstream.calls.missed_roots:
@@ -133,9 +136,13 @@ async def _run_parked(upstream: Upstream, link: Link, call: Call, params: Json) 
 async def _offer_roots(upstream: Upstream, link: Link, call: Call) -> None:
     """Have the upstream ask for the roots again, now that there is a call to carry the question."""
     upstream.calls.missed_roots = False
-    heard = call.changed.rings
-    await link.notify("notifications/roots/list_changed")
-    await call.changed.wait(heard, 1)
-    if answers := [answer for _, answer in call.questions.values()]:
-        await asyncio.wait(answers)
-        await anyio.sleep(0.2)  # Nothing tells when the upstream has taken the answer in.
+    upstream.calls.roots_settled.clear()
+    try:
+        heard = call.changed.rings
+        await link.notify("notifications/roots/list_changed")
+        await call.changed.wait(heard, 1)
+        if answers := [answer for _, answer in call.questions.values()]:
+            await asyncio.wait(answers)
+            await anyio.sleep(0.2)  # Nothing tells when the upstream has taken the answer in.
+    finally:
+        upstream.calls.roots_settled.set()

@@ -27,6 +27,10 @@ def public_name(wanted: str) -> str:
     return name if 0 < len(name) <= _LONGEST else _with_hash(name, wanted)
 
 
+def _needs_change(name: str) -> bool:
+    return public_name(name) != name
+
+
 def _with_hash(name: str, identity: str) -> str:
     return f"{name[: _LONGEST - 9]}_{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:8]}"
 
@@ -40,7 +44,7 @@ def routes(upstreams: Iterable[Upstream], kind: Kind, taken: Collection[str], *,
     ]
     names: dict[int, str] = {}
     owners = dict.fromkeys(taken, "mcp-hooks")
-    for index, (name, route) in sorted(enumerate(wanted), key=lambda each: public_name(each[1][0]) != each[1][0]):
+    for index, (name, route) in sorted(enumerate(wanted), key=lambda each: _needs_change(each[1][1].original)):
         name = public_name(name) if rename else name
         if name in owners:
             clash = f"'{route.original}' clashes with '{name}' of {owners[name]}"

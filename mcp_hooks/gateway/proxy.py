@@ -39,7 +39,7 @@ class Proxy:
         self._introduced = asyncio.Event()
         if shared and not wrap:
             self._introduced.set()
-        self._watchers: dict[str, Upstream] = {}
+        self._watchers: dict[str, list[Upstream]] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -129,6 +129,9 @@ class Proxy:
             case "resources/unsubscribe" if params["uri"] in client.uris:
                 client.uris.remove(params["uri"])
                 await self._unwatch(params["uri"])
+            case "resources/subscribe" | "resources/unsubscribe" if self._wrapped and not self.clients.shared:
+                if not (await self._wrapped.connected()).modern:  # It changes nothing here, but the server may mind.
+                    return await self._forwarder.forward(ctx, client, self._wrapped, {})
             case "logging/setLevel":
                 await self._set_log_level(client, params["level"])
         await client.flush()
@@ -185,15 +188,23 @@ class Proxy:
                 self._tasks.start(self._unwatch(uri))
 
     async def _watch(self, uri: str) -> None:
-        owners = [self._watchers[uri]] if uri in self._watchers else await self.directory.resource_owners(uri)
-        if not owners:
-            raise self._no_resource(uri, modern=False)
-        await owners[0].watches.add(await owners[0].connected(), uri)
-        self._watchers[uri] = owners[0]
+        """With every upstream that may have it, because most accept a subscription to any URI."""
+        accepted, refusal = [], self._no_resource(uri, modern=False)
+        for upstream in self._watchers.get(uri) or await self.directory.resource_owners(uri):
+            try:
+                await upstream.watches.add(upstream.link, uri)
+                accepted.append(upstream)
+            except MCPError as error:
+                refusal = error
+        if not accepted:
+            raise refusal
+        self._watchers.setdefault(uri, accepted)
 
     async def _unwatch(self, uri: str) -> None:
-        upstream = self._watchers[uri]
-        await upstream.watches.remove(upstream.link, uri)
+        for upstream in self._watchers.get(uri, []):
+            await upstream.watches.remove(upstream.link, uri)
+        if not any(uri in upstream.watches for upstream in self._watchers.get(uri, [])):
+            self._watchers.pop(uri, None)
 
     def _forget(self, client: Client) -> None:
         for uri in client.uris:

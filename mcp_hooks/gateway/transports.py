@@ -1,5 +1,6 @@
 """The ways to reach an upstream server: a child process, Streamable HTTP, or the older SSE."""
 
+import logging
 import os
 import sys
 from collections.abc import AsyncIterator
@@ -32,6 +33,8 @@ class _Remote:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
         self._refusal: int | None = None
+        for name in ("mcp.client.sse", "mcp.client.streamable_http"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)  # Their tracebacks repeat what the supervisor reports.
 
     def epitaph(self) -> str:
         advice = " Check its `headers`." if self._refusal in (401, 403) else ""

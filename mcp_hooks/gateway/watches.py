@@ -19,6 +19,9 @@ class Watches:
         self._wanted: Counter[str] = Counter()
         self._listening: asyncio.Task[None] | None = None
 
+    def __contains__(self, uri: str) -> bool:
+        return uri in self._wanted
+
     async def restore(self, link: Link) -> None:
         """On a new connection."""
         if link.modern:
@@ -28,11 +31,12 @@ class Watches:
                 await link.request("resources/subscribe", {"uri": uri})
         return None
 
-    async def add(self, link: Link, uri: str) -> None:
-        if not link.modern:
+    async def add(self, link: Link | None, uri: str) -> None:
+        """Without a connection, it takes effect on the next."""
+        if link and not link.modern:
             await link.request("resources/subscribe", {"uri": uri})
         self._wanted[uri] += 1
-        if link.modern and self._wanted[uri] == 1:
+        if link and link.modern and self._wanted[uri] == 1:
             await self._listen_anew(link)
 
     async def remove(self, link: Link | None, uri: str) -> None:

@@ -8,12 +8,16 @@ import threading
 from contextlib import suppress
 
 import anyio
+from mcp.shared.message import SessionMessage
+from mcp_types import JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
 from mcp_hooks import process
 from mcp_hooks.events.models import SessionStart
 from mcp_hooks.gateway.lines import Lines, Writer, open_reader, open_writer
 from mcp_hooks.logs import Throttle
 from mcp_hooks.server.assembly import Assembly
+
+_LAST_ANSWERS_SECONDS = 1  # A client that closes stdin sends SIGTERM about 2 s later.
 
 
 def _take_wire() -> tuple[int, int]:
@@ -55,19 +59,52 @@ class _BlockingWriter:
         self._file.flush()
 
 
+class _Wire(Lines):
+    """Holds back the end of stdin while requests are unanswered, as piped ones are. The SDK would cancel them."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: Writer, assembly: Assembly) -> None:
+        super().__init__(reader, writer, self._note_noise)
+        self._assembly = assembly
+        self._unanswered: set[str] = set()
+        self._throttle = Throttle()
+
+    async def receive(self) -> SessionMessage:
+        try:
+            item = await super().receive()
+        except anyio.EndOfStream:
+            self._assembly.attachment.end_reason = "stdin_closed"
+            await self._last_answers()
+            raise
+        match item.message:
+            case JSONRPCRequest(id=request_id, method=method) if method != "subscriptions/listen":
+                self._unanswered.add(str(request_id))
+            case JSONRPCNotification(method="notifications/cancelled", params={"requestId": request_id}):
+                self._unanswered.discard(str(request_id))
+        return item
+
+    async def send(self, item: SessionMessage, /) -> None:
+        await super().send(item)
+        if isinstance(item.message, JSONRPCResponse | JSONRPCError):
+            self._unanswered.discard(str(item.message.id))
+
+    async def _last_answers(self) -> None:
+        with anyio.move_on_after(_LAST_ANSWERS_SECONDS) as patience:
+            while self._unanswered:
+                if self._assembly.proxy.directory.starting:
+                    patience.deadline = anyio.current_time() + _LAST_ANSWERS_SECONDS
+                await asyncio.sleep(0.02)
+
+    def _note_noise(self, line: bytes) -> None:
+        if line.strip():
+            self._throttle.warn("client_noise", "", "A line on stdin is not JSON-RPC, and is ignored.")
+
+
 async def serve(assembly: Assembly) -> None:
     incoming, outgoing = _take_wire()
     reader = (await open_reader(incoming))[0] if _is_pipe(incoming) else _read_in_thread(incoming)
     writer: Writer = await open_writer(outgoing) if _is_pipe(outgoing) else _BlockingWriter(outgoing)
-    throttle = Throttle()
-
-    def on_noise(line: bytes) -> None:
-        if line.strip():
-            throttle.warn("client_noise", "", "A line on stdin is not JSON-RPC, and is ignored.")
-
-    lines, server, scope = Lines(reader, writer, on_noise), assembly.server, anyio.CancelScope()
+    lines, server, scope = _Wire(reader, writer, assembly), assembly.server, anyio.CancelScope()
     process.on_stop(scope.cancel)
     async with assembly.running(SessionStart(transport="stdio")):
         with scope:
             await server.run(lines, lines, server.create_initialization_options())
-            assembly.attachment.end_reason = "stdin_closed"
