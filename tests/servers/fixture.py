@@ -13,7 +13,7 @@ from contextlib import AsyncExitStack, suppress
 
 import anyio
 import uvicorn
-from fixture_tools import IMAGE, PIXEL, TOOLS, InputRequired, Request, embedded, form, text
+from fixture_tools import FORGOTTEN, IMAGE, PIXEL, TOOLS, InputRequired, Request, embedded, form, text
 from mcp import MCPError
 from mcp.server import NotificationOptions, Server
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
@@ -22,6 +22,9 @@ from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.exceptions import MCPDeprecationWarning
 from mcp.shared.subscriptions import event_from_wire
+from mcp_types import server_notification_adapter
+from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.routing import Mount, Router
 
 PROMPTS = {
@@ -68,7 +71,8 @@ class Fixture:
         async def announce(method, params=None):
             await self.bus.publish(event_from_wire(method, params))
             if not request.modern and (not params or params["uri"] in self.subscribed):
-                await ctx.session.notify(method, params)
+                notification = server_notification_adapter.validate_python({"method": method, "params": params})
+                await ctx.session.send_notification(notification)
 
         request = Request(ctx, announce)
         return request
@@ -142,7 +146,9 @@ class Fixture:
         streamable, sse = self.server.streamable_http_app(max_request_body_size=64 << 20), SseServerTransport("/post")
 
         async def app(scope, receive, send):
-            if scope["path"].endswith("/sse"):
+            if Headers(scope=scope).get("mcp-session-id") in FORGOTTEN:
+                await Response(status_code=404)(scope, receive, send)
+            elif scope["path"].endswith("/sse"):
                 async with sse.connect_sse(scope, receive, send) as streams:
                     await self.run(streams)
             else:

@@ -25,6 +25,7 @@ AUDIO = {
 }
 ROOTS = {"method": "roots/list", "params": {}}
 TOOLS = {}
+FORGOTTEN = set()
 _TYPES = {
     "elicitation/create": (ElicitRequest, ElicitResult),
     "sampling/createMessage": (CreateMessageRequest, CreateMessageResult),
@@ -264,6 +265,20 @@ async def describe(request):
     headers = request.ctx.request.headers if request.ctx.request else {}
     meta = {key: value for key, value in request.params.get("_meta", {}).items() if key.startswith("example.com/")}
     return json.dumps({"era": "modern" if request.modern else "legacy", "meta": meta, "team": headers.get("x-team")})
+
+
+@tool()
+async def sign_in(request):
+    params = {"mode": "url", "message": "Sign in", "url": "http://127.0.0.1/sign-in"}
+    params |= {} if request.modern else {"elicitationId": "e1"}
+    return json.dumps(await request.ask(link={"method": "elicitation/create", "params": params}))
+
+
+@tool()
+async def forget(request):
+    """Forget this legacy HTTP session, as a server does when it restarts or a session expires."""
+    FORGOTTEN.add(request.ctx.request.headers["mcp-session-id"])
+    return "Done."
 
 
 @tool()

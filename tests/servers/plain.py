@@ -95,6 +95,11 @@ def call_tool(request_id, params):
     )
 
 
+if "counts-starts" in FAULTS:
+    with open("starts", "a") as starts:  # noqa: PTH123
+        print(time.time(), file=starts)
+if "says-go" in FAULTS:
+    open("go", "w").close()  # noqa: PTH123
 if "crash" in FAULTS:
     sys.exit("config error: API_URL is not set")
 if "stubborn" in FAULTS:
