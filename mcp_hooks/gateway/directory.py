@@ -71,7 +71,7 @@ class Directory:
         return self.routes[kind].get(name)
 
     async def resource_owners(self, uri: str) -> list[Upstream]:
-        """Those that may have it. A tool's result can link to a resource that no listing shows."""
+        """Those that may have it, the likeliest first. A tool's result can link to a resource that no listing shows."""
         if self.wrapped:
             return [self.wrapped]
         if route := await self.find(RESOURCES, uri):
@@ -82,7 +82,14 @@ class Directory:
         offering = [
             upstream for upstream in self.upstreams if upstream.link and "resources" in upstream.link.capabilities
         ]
-        return list(dict.fromkeys(fitting or offering))
+        scheme = uri.partition(":")[0] + ":"
+        alike = {
+            route.upstream
+            for kind in (RESOURCES, TEMPLATES)
+            for listed, route in self.routes[kind].items()
+            if listed.startswith(scheme)
+        }
+        return list(dict.fromkeys(fitting)) or sorted(offering, key=lambda upstream: upstream not in alike)
 
     def unknown(self, kind: Kind, name: str) -> MCPError:
         for upstream in self.upstreams:

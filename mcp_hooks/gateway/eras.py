@@ -11,6 +11,10 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 Json = dict[str, Any]
 Context = ServerRequestContext[Any, Any]
 
+RESOURCE_NOT_FOUND = -32002
+"""In the legacy era. The modern one uses INVALID_PARAMS."""
+
+_TASKS = "io.modelcontextprotocol/tasks"
 _ENVELOPE = {
     f"io.modelcontextprotocol/{key}"
     for key in ("protocolVersion", "clientInfo", "clientCapabilities", "logLevel", "serverInfo", "subscriptionId")
@@ -34,6 +38,14 @@ def without_envelope(message: Mapping[str, Any] | None) -> Json:
         if not copy["_meta"]:
             del copy["_meta"]
     return copy
+
+
+def without_tasks(capabilities: Json) -> Json:
+    """A client's capabilities, for one upstream of several. A task's id does not say which of them has it."""
+    kept = {name: value for name, value in capabilities.items() if name != "tasks"}
+    if isinstance(extensions := kept.get("extensions"), dict):
+        kept["extensions"] = {name: value for name, value in extensions.items() if name != _TASKS}
+    return kept
 
 
 def asks_for_input(result: Mapping[str, Any]) -> bool:

@@ -12,13 +12,23 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
 from mcp_hooks.gateway.calls import Call
 from mcp_hooks.gateway.clients import Client
-from mcp_hooks.gateway.eras import Context, Json, asks_for_input, meta_of, without_envelope
+from mcp_hooks.gateway.eras import (
+    RESOURCE_NOT_FOUND,
+    Context,
+    Json,
+    asks_for_input,
+    is_modern,
+    meta_of,
+    without_envelope,
+    without_tasks,
+)
 from mcp_hooks.gateway.link import Link
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.tasks import Tasks
 
 _PARKED = "parked-"
 _PARK_SECONDS = 900
+_SHARED_PARK_SECONDS = 120  # While a call is parked, no other client's question can be told from its next one.
 _MAX_ROUNDS = 100
 _ROOTS_SECONDS = 5  # How long a call waits for the roots that another call is fetching.
 
@@ -33,8 +43,10 @@ class _Parked:
 
 
 class Forwarder:
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, *, shared: bool, wrap: bool) -> None:
         self._tasks = tasks
+        self._wrap = wrap
+        self._park_seconds = _SHARED_PARK_SECONDS if shared else _PARK_SECONDS
         self._parked: dict[str, _Parked] = {}
 
     async def forward(
@@ -46,6 +58,8 @@ class Forwarder:
             if str(params.get("requestState")).startswith(_PARKED):
                 return await self._resume(ctx, client, params)
             link, call = await upstream.connected(), Call(ctx, client)
+            if not self._wrap:
+                call.capabilities = without_tasks(call.capabilities)
             if call.progress_token is not None:
                 params["_meta"] = meta_of(params) | {"progressToken": call.number}
             if call.modern and not link.modern and call.takes_questions:
@@ -54,6 +68,10 @@ class Forwarder:
                 )
             with upstream.calls.tracking(call):
                 return await _run(upstream, link, call, params, input_schema)
+        except MCPError as error:
+            if (ctx.method, error.code) == ("resources/read", RESOURCE_NOT_FOUND) and is_modern(ctx):
+                raise MCPError(INVALID_PARAMS, error.message, error.data) from None
+            raise
         finally:
             await client.flush()
 
@@ -85,7 +103,9 @@ class Forwarder:
             return outcome
         state = _PARKED + secrets.token_urlsafe(24)
         self._parked[state] = parked
-        parked.timer = asyncio.get_running_loop().call_later(_PARK_SECONDS, lambda: _abandon(self._parked.pop(state)))
+        parked.timer = asyncio.get_running_loop().call_later(
+            self._park_seconds, lambda: _abandon(self._parked.pop(state))
+        )
         requests = {key: request for key, (request, _) in call.questions.items()}
         return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
 

@@ -6,7 +6,7 @@ from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
 
 from mcp_hooks.gateway.calls import QUESTIONS
-from mcp_hooks.gateway.eras import Context, Json, is_modern, meta_of
+from mcp_hooks.gateway.eras import Context, Json, is_modern, meta_of, without_tasks
 from mcp_hooks.gateway.link import OUR_INFO, Hello, Link
 from mcp_hooks.gateway.upstream import Upstream
 
@@ -29,7 +29,7 @@ def hello_for(ctx: Context, *, shared: bool, wrap: bool) -> Hello:
         (meta_of(params).get(CLIENT_CAPABILITIES_META_KEY) if modern else params.get("capabilities")) or {}
     )
     if not wrap:
-        capabilities.pop("tasks", None)  # A task's id does not say which upstream has it.
+        capabilities = without_tasks(capabilities)
     if modern and QUESTIONS["roots/list"] in capabilities:
         capabilities["roots"] = {"listChanged": True}  # It is how a legacy upstream is made to ask during a call.
     version = params.get("protocolVersion")

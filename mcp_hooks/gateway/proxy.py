@@ -23,7 +23,6 @@ from mcp_hooks.hooks import Hooks
 from mcp_hooks.tasks import Tasks
 
 _DISCOVER_SECONDS = 7  # The SDK's client gives up on server/discover after 10 s.
-_RESOURCE_NOT_FOUND = -32002
 
 
 class Proxy:
@@ -33,7 +32,7 @@ class Proxy:
         self._tasks = Tasks()
         self.clients = Clients(self._tasks, shared=shared, on_leave=self._forget)
         self.directory = Directory(hooks, servers, self.clients, wrap=wrap)
-        self._forwarder = Forwarder(self._tasks)
+        self._forwarder = Forwarder(self._tasks, shared=shared, wrap=wrap)
         self._wrapped = self.directory.wrapped
         self._hello = Hello()
         self._introduced = asyncio.Event()
@@ -63,7 +62,8 @@ class Proxy:
 
         Returns whether a client has introduced itself yet.
         """
-        if not self._introduced.is_set() and (ctx.method == "initialize" or eras.is_modern(ctx)):
+        # Any request will do, because many servers answer a client that skips the handshake.
+        if not self._introduced.is_set() and (ctx.method in methods.SPEC_CLIENT_METHODS or eras.is_modern(ctx)):
             self._hello = greeting.hello_for(ctx, shared=self.clients.shared, wrap=bool(self._wrapped))
             self._introduced.set()
             self.directory.start_clock()
@@ -161,17 +161,17 @@ class Proxy:
         return await self._forwarder.forward(ctx, client, route.upstream, changes, route.item.get("inputSchema"))
 
     async def _by_uri(self, ctx: Context, client: Client, uri: str) -> Json:
-        owners = await self.directory.resource_owners(uri)
-        if not owners:
-            raise self._no_resource(uri, modern=eras.is_modern(ctx))
-        for upstream in owners[:-1]:
-            with suppress(MCPError):
+        refusal = None
+        for upstream in await self.directory.resource_owners(uri):
+            try:
                 return await self._forwarder.forward(ctx, client, upstream, {})
-        return await self._forwarder.forward(ctx, client, owners[-1], {})
+            except MCPError as error:
+                refusal = refusal or error
+        raise refusal or self._no_resource(uri, modern=eras.is_modern(ctx))
 
     def _no_resource(self, uri: str, *, modern: bool) -> MCPError:
         return MCPError(
-            INVALID_PARAMS if modern else _RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri}
+            INVALID_PARAMS if modern else eras.RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri}
         )
 
     async def _listen(self, ctx: Context) -> Json:
@@ -189,15 +189,15 @@ class Proxy:
 
     async def _watch(self, uri: str) -> None:
         """With every upstream that may have it, because most accept a subscription to any URI."""
-        accepted, refusal = [], self._no_resource(uri, modern=False)
+        accepted, refusal = [], None
         for upstream in self._watchers.get(uri) or await self.directory.resource_owners(uri):
             try:
                 await upstream.watches.add(upstream.link, uri)
                 accepted.append(upstream)
             except MCPError as error:
-                refusal = error
+                refusal = refusal or error
         if not accepted:
-            raise refusal
+            raise refusal or self._no_resource(uri, modern=False)
         self._watchers.setdefault(uri, accepted)
 
     async def _unwatch(self, uri: str) -> None:
