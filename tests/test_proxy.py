@@ -2,10 +2,12 @@
 
 import json
 from contextlib import AsyncExitStack
+from itertools import product
 
 import anyio
 import pytest
 from mcp import MCPError
+from mcp.client import advertise
 from mcp_types import PromptReference, ResourceTemplateReference
 
 from tests.servers import User, fixture, fixtures_on_http
@@ -57,6 +59,10 @@ class Pairing:
         assert json.loads(result.content[0].text) == {"era": era, "meta": {"example.com/trace": "t2"}, "team": team}
         assert await self.call("test_header", region="Zürich") == "Done."
 
+    async def check_that_no_upstream_is_invited_to_start_a_task(self):
+        if self.era == "modern" and self.name.endswith("modern"):
+            assert await self.call("client_extensions") == "example.com/other"
+
     async def check_errors(self):
         assert (await self.client.call_tool(f"{self.name}_test_error_handling", {})).is_error
         with pytest.raises(MCPError) as thrown:
@@ -72,6 +78,7 @@ class Pairing:
         assert (await client.read_resource(template.format(id=7))).contents[0].text == '{"id": "7"}'
         with pytest.raises(MCPError, match="Resource not found") as thrown:
             await client.read_resource(f"{self.name}://nothing")
+        assert thrown.value.code == (-32002 if self.era == "legacy" and self.name.endswith("legacy") else -32602)
         assert thrown.value.data == {"uri": f"{self.name}://nothing"}
         completed = await client.complete(ResourceTemplateReference(uri=template), {"name": "id", "value": "th"})
         assert completed.completion.values == ["this", template]
@@ -164,6 +171,7 @@ class Pairing:
                 await stack.enter_async_context(self.client.listen(resource_subscriptions=[uri]))
             else:
                 await self.client.subscribe_resource(uri)
+                stack.push_async_callback(self.client.unsubscribe_resource, uri)
             await self.call("touch", uri=uri)
             await eventually(lambda: ("notifications/resources/updated", uri) in self.user.notices)
 
@@ -173,6 +181,7 @@ class Pairing:
         assert self.user.questions == ["Sign in"]
 
     async def check_cancellation(self):
+        """The last, because a cancelled call holds back another client's questions for some seconds."""
         mark = self.project.folder / f"{self.name}-{self.era}"
         async with anyio.create_task_group() as group:
             group.start_soon(lambda: self.call("hang", mark=str(mark)))
@@ -186,29 +195,26 @@ class Pairing:
             return [row[0] for row in rows]
 
 
-async def check_everything(project, connect, era):
-    user = User()
-    async with connect(era="auto" if era == "modern" else era, log_level="info", **user.callbacks) as client:
-        assert client.protocol_version == {"legacy": "2025-11-25", "modern": "2026-07-28"}[era]
-        for name in UPSTREAMS:
-            assert f"{name}_\n\nUse {name} well." in client.instructions
-            pairing = Pairing(project, client, user, era, name)
-            for check in [each for each in vars(Pairing) if each.startswith("check_")]:
-                try:
-                    await getattr(pairing, check)()
-                except Exception as error:
-                    error.add_note(f"In {check}, from a {era} client to {name}.\n{project.stderr}")
-                    raise
+async def pairings_of(project, stack, connect, era):
+    user, extensions = User(), [advertise("io.modelcontextprotocol/tasks"), advertise("example.com/other")]
+    options = {"log_level": "info", "extensions": extensions, **user.callbacks}
+    client = await stack.enter_async_context(connect(era="auto" if era == "modern" else era, **options))
+    assert client.protocol_version == {"legacy": "2025-11-25", "modern": "2026-07-28"}[era]
+    assert [name for name in UPSTREAMS if f"{name}_\n\nUse {name} well." in client.instructions] == UPSTREAMS
+    return [Pairing(project, client, user, era, name) for name in UPSTREAMS]
 
 
-@pytest.mark.parametrize("front", ["stdio", "http"])
-async def test_everything_passes_through_in_every_pairing(project, front, era):
-    async with fixtures_on_http(project, *UPSTREAMS) as remote:
+@pytest.mark.parametrize(("front", "eras"), [("stdio", "legacy"), ("stdio", "modern"), ("http", "legacy+modern")])
+async def test_everything_passes_through_in_every_pairing(project, front, eras):
+    async with fixtures_on_http(project, *UPSTREAMS) as remote, AsyncExitStack() as stack:
         configure(project, remote.url)
-        if front == "stdio":
-            await check_everything(project, project.client, era)
-        else:
-            async with project.http() as server:
-                await check_everything(project, server.client, era)
+        connect = project.client if front == "stdio" else (await stack.enter_async_context(project.http())).client
+        pairings = [each for era in eras.split("+") for each in await pairings_of(project, stack, connect, era)]
+        for check, pairing in product([name for name in vars(Pairing) if name.startswith("check_")], pairings):
+            try:
+                await getattr(pairing, check)()
+            except Exception as error:
+                error.add_note(f"In {check}, from a {pairing.era} client to {pairing.name}.\n{project.stderr}")
+                raise
     assert "warning" not in project.stderr
     assert "Traceback" not in project.stderr

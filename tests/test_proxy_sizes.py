@@ -41,14 +41,15 @@ async def test_from_a_client_over_http(project):
                     assert await call(client, "p_size", bytes=1) == "x"
 
 
-@pytest.mark.parametrize(("path", "protocol"), [("mcp", "legacy"), ("mcp", "modern"), ("sse", "legacy")])
-async def test_from_a_remote_upstream(project, path, protocol):
+async def test_from_a_remote_upstream(project):
     async with fixtures_on_http(project, "test") as remote:
-        project.configure(servers={"r": {"url": f"{remote.url}/test/{path}", "protocol": protocol}})
+        servers = {era: {"url": f"{remote.url}/test/mcp", "protocol": era} for era in ("legacy", "modern")}
+        project.configure(servers=servers | {"sse": {"url": f"{remote.url}/test/sse"}}, startup_seconds=40)
         async with project.start("serve") as server:
             await server.initialize()
-            for size in WHOLE:
-                assert (await server.call("r_size", bytes=size))["result"]["content"][0]["text"] == "x" * size + "0"
-            error = (await server.call("r_size", bytes=TOO_MUCH))["error"]
-            assert re.search(f"limit of 32 MiB|exceeded the {32 << 20} byte limit", error["message"])
-            assert (await server.call("r_size", text="abc"))["result"]["content"][0]["text"] == "3"
+            for tool in ("legacy_size", "modern_size", "sse_size"):
+                for size in WHOLE:
+                    assert (await server.call(tool, bytes=size))["result"]["content"][0]["text"] == "x" * size + "0"
+                error = (await server.call(tool, bytes=TOO_MUCH))["error"]
+                assert re.search(f"limit of 32 MiB|exceeded the {32 << 20} byte limit", error["message"])
+                assert (await server.call(tool, text="y" * 70_000))["result"]["content"][0]["text"] == "70000"

@@ -154,12 +154,16 @@ async def test_a_remote_server_that_forgets_its_connections_is_connected_again(p
                 group.start_soon(fails, name)
             await eventually(lambda: marks.exists() and marks.read_text() == "started\n" * 3)
             remote.process.kill()
+        await client.subscribe_resource("legacy://watched-resource")  # While it is down.
         await stack.enter_async_context(fixtures_on_http(project, *names, port=urlsplit(remote.url).port))
         for name in names:
             await eventually(lambda name=name: works(name))
             await eventually(lambda name=name: len(history(receiver, name)) >= 3)
             assert history(receiver, name) == ["connected", "disconnected", "connected"]
         assert marks.read_text() == "started\n" * 3
+
+        await call(client, "legacy_touch", uri="legacy://watched-resource")
+        await eventually(lambda: ("notifications/resources/updated", "legacy://watched-resource") in user.notices)
 
         # This time it stays up, and only forgets the session.
         await call(client, "legacy_forget")

@@ -153,6 +153,15 @@ async def test_server_filesystem_says_the_same_wrapped_message_for_message(proje
     assert sum(message.get("result", {}).get("isError", False) for message in direct) == 3
 
 
+async def test_a_task_of_a_wrapped_server_can_be_followed(project):
+    async with project.start("wrap", "--", "node", node_module(EVERYTHING)) as server:
+        await server.initialize({"tasks": {}})
+        params = {"name": "simulate-research-query", "arguments": {"topic": "tea"}, "task": {"ttl": 60_000}}
+        task = {"taskId": (await server.request("tools/call", params))["result"]["task"]["taskId"]}
+        assert (await server.request("tasks/get", task))["result"]["taskId"] == task["taskId"]
+        assert (await server.request("tasks/cancel", task))["result"]["status"] == "cancelled"
+
+
 @pytest.mark.parametrize("command", ["wrap", "serve"])
 async def test_a_modern_client_s_roots_reach_server_filesystem(project, command):
     (root := project.folder / "root").mkdir()
@@ -213,7 +222,8 @@ async def test_a_wrapped_server_that_cannot_start_says_why_in_the_handshake(proj
         assert "config error: API_URL is not set" in (await server.initialize())["error"]["message"]
 
 
-async def test_requests_piped_in_are_answered_although_stdin_has_closed(project):
+@pytest.mark.parametrize("handshake", [True, False])
+async def test_requests_piped_in_are_answered_although_stdin_has_closed(project, handshake):
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "sh", "version": "1"}}
     messages = [
         {"id": 1, "method": "initialize", "params": hello},
@@ -222,10 +232,13 @@ async def test_requests_piped_in_are_answered_although_stdin_has_closed(project)
         {"id": 3, "method": "tools/call", "params": {"name": "echo", "arguments": {}}},
         {"id": 4, "method": "tools/call", "params": {"name": "wait", "arguments": {"until": "never"}}},
     ]
-    piped = "".join(json.dumps({"jsonrpc": "2.0"} | message) + "\n" for message in messages)
+    piped = "".join(json.dumps({"jsonrpc": "2.0"} | message) + "\n" for message in messages[0 if handshake else 2 :])
     done = await project.run("wrap", "--", *command_line(plain()), stdin=piped)
     answers = [json.loads(line) for line in done.stdout.splitlines()]
-    assert (done.returncode, sorted(each["id"] for each in answers if "result" in each)) == (0, [1, 2, 3])
+    assert (done.returncode, sorted(each["id"] for each in answers if "result" in each)) == (
+        0,
+        [1, 2, 3] if handshake else [2, 3],
+    )
 
 
 @pytest.mark.parametrize(

@@ -268,6 +268,11 @@ async def describe(request):
 
 
 @tool()
+async def client_extensions(request):
+    return " ".join(request.session.client_capabilities.extensions)
+
+
+@tool()
 async def sign_in(request):
     params = {"mode": "url", "message": "Sign in", "url": "http://127.0.0.1/sign-in"}
     params |= {} if request.modern else {"elicitationId": "e1"}
