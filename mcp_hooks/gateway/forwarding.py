@@ -12,14 +12,25 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
 from mcp_hooks.gateway.calls import Call
 from mcp_hooks.gateway.clients import Client
-from mcp_hooks.gateway.eras import Context, Json, asks_for_input, meta_of, without_envelope
+from mcp_hooks.gateway.eras import (
+    RESOURCE_NOT_FOUND,
+    Context,
+    Json,
+    asks_for_input,
+    is_modern,
+    meta_of,
+    without_envelope,
+    without_tasks,
+)
 from mcp_hooks.gateway.link import Link
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.tasks import Tasks
 
 _PARKED = "parked-"
 _PARK_SECONDS = 900
+_SHARED_PARK_SECONDS = 120  # While a call is parked, no other client's question can be told from its next one.
 _MAX_ROUNDS = 100
+_ROOTS_SECONDS = 5  # How long a call waits for the roots that another call is fetching.
 
 
 @dataclass
@@ -32,8 +43,10 @@ class _Parked:
 
 
 class Forwarder:
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, *, shared: bool, wrap: bool) -> None:
         self._tasks = tasks
+        self._wrap = wrap
+        self._park_seconds = _SHARED_PARK_SECONDS if shared else _PARK_SECONDS
         self._parked: dict[str, _Parked] = {}
 
     async def forward(
@@ -45,6 +58,8 @@ class Forwarder:
             if str(params.get("requestState")).startswith(_PARKED):
                 return await self._resume(ctx, client, params)
             link, call = await upstream.connected(), Call(ctx, client)
+            if not self._wrap:
+                call.capabilities = without_tasks(call.capabilities)
             if call.progress_token is not None:
                 params["_meta"] = meta_of(params) | {"progressToken": call.number}
             if call.modern and not link.modern and call.takes_questions:
@@ -53,6 +68,10 @@ class Forwarder:
                 )
             with upstream.calls.tracking(call):
                 return await _run(upstream, link, call, params, input_schema)
+        except MCPError as error:
+            if (ctx.method, error.code) == ("resources/read", RESOURCE_NOT_FOUND) and is_modern(ctx):
+                raise MCPError(INVALID_PARAMS, error.message, error.data) from None
+            raise
         finally:
             await client.flush()
 
@@ -84,7 +103,9 @@ class Forwarder:
             return outcome
         state = _PARKED + secrets.token_urlsafe(24)
         self._parked[state] = parked
-        parked.timer = asyncio.get_running_loop().call_later(_PARK_SECONDS, lambda: _abandon(self._parked.pop(state)))
+        parked.timer = asyncio.get_running_loop().call_later(
+            self._park_seconds, lambda: _abandon(self._parked.pop(state))
+        )
         requests = {key: request for key, (request, _) in call.questions.items()}
         return {"resultType": "input_required", "inputRequests": requests, "requestState": state}
 
@@ -121,6 +142,8 @@ async def _ask_legacy(call: Call, request: Json) -> Json:
 
 
 async def _run_parked(upstream: Upstream, link: Link, call: Call, params: Json) -> Json | MCPError:
+    with anyio.move_on_after(_ROOTS_SECONDS):
+        await upstream.calls.roots_settled.wait()
     with upstream.calls.tracking(call):
         try:
             if upstream.calls.missed_roots:
@@ -133,9 +156,13 @@ async def _run_parked(upstream: Upstream, link: Link, call: Call, params: Json) 
 async def _offer_roots(upstream: Upstream, link: Link, call: Call) -> None:
     """Have the upstream ask for the roots again, now that there is a call to carry the question."""
     upstream.calls.missed_roots = False
-    heard = call.changed.rings
-    await link.notify("notifications/roots/list_changed")
-    await call.changed.wait(heard, 1)
-    if answers := [answer for _, answer in call.questions.values()]:
-        await asyncio.wait(answers)
-        await anyio.sleep(0.2)  # Nothing tells when the upstream has taken the answer in.
+    upstream.calls.roots_settled.clear()
+    try:
+        heard = call.changed.rings
+        await link.notify("notifications/roots/list_changed")
+        await call.changed.wait(heard, 1)
+        if answers := [answer for _, answer in call.questions.values()]:
+            await asyncio.wait(answers)
+            await anyio.sleep(0.2)  # Nothing tells when the upstream has taken the answer in.
+    finally:
+        upstream.calls.roots_settled.set()

@@ -23,7 +23,6 @@ from mcp_hooks.hooks import Hooks
 from mcp_hooks.tasks import Tasks
 
 _DISCOVER_SECONDS = 7  # The SDK's client gives up on server/discover after 10 s.
-_RESOURCE_NOT_FOUND = -32002
 
 
 class Proxy:
@@ -33,13 +32,13 @@ class Proxy:
         self._tasks = Tasks()
         self.clients = Clients(self._tasks, shared=shared, on_leave=self._forget)
         self.directory = Directory(hooks, servers, self.clients, wrap=wrap)
-        self._forwarder = Forwarder(self._tasks)
+        self._forwarder = Forwarder(self._tasks, shared=shared, wrap=wrap)
         self._wrapped = self.directory.wrapped
         self._hello = Hello()
         self._introduced = asyncio.Event()
         if shared and not wrap:
             self._introduced.set()
-        self._watchers: dict[str, Upstream] = {}
+        self._watchers: dict[str, list[Upstream]] = {}
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -63,7 +62,8 @@ class Proxy:
 
         Returns whether a client has introduced itself yet.
         """
-        if not self._introduced.is_set() and (ctx.method == "initialize" or eras.is_modern(ctx)):
+        # Any request will do, because many servers answer a client that skips the handshake.
+        if not self._introduced.is_set() and (ctx.method in methods.SPEC_CLIENT_METHODS or eras.is_modern(ctx)):
             self._hello = greeting.hello_for(ctx, shared=self.clients.shared, wrap=bool(self._wrapped))
             self._introduced.set()
             self.directory.start_clock()
@@ -129,6 +129,9 @@ class Proxy:
             case "resources/unsubscribe" if params["uri"] in client.uris:
                 client.uris.remove(params["uri"])
                 await self._unwatch(params["uri"])
+            case "resources/subscribe" | "resources/unsubscribe" if self._wrapped and not self.clients.shared:
+                if not (await self._wrapped.connected()).modern:  # It changes nothing here, but the server may mind.
+                    return await self._forwarder.forward(ctx, client, self._wrapped, {})
             case "logging/setLevel":
                 await self._set_log_level(client, params["level"])
         await client.flush()
@@ -158,17 +161,17 @@ class Proxy:
         return await self._forwarder.forward(ctx, client, route.upstream, changes, route.item.get("inputSchema"))
 
     async def _by_uri(self, ctx: Context, client: Client, uri: str) -> Json:
-        owners = await self.directory.resource_owners(uri)
-        if not owners:
-            raise self._no_resource(uri, modern=eras.is_modern(ctx))
-        for upstream in owners[:-1]:
-            with suppress(MCPError):
+        refusal = None
+        for upstream in await self.directory.resource_owners(uri):
+            try:
                 return await self._forwarder.forward(ctx, client, upstream, {})
-        return await self._forwarder.forward(ctx, client, owners[-1], {})
+            except MCPError as error:
+                refusal = refusal or error
+        raise refusal or self._no_resource(uri, modern=eras.is_modern(ctx))
 
     def _no_resource(self, uri: str, *, modern: bool) -> MCPError:
         return MCPError(
-            INVALID_PARAMS if modern else _RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri}
+            INVALID_PARAMS if modern else eras.RESOURCE_NOT_FOUND, f"Unknown resource: {uri[:200]}", {"uri": uri}
         )
 
     async def _listen(self, ctx: Context) -> Json:
@@ -185,15 +188,23 @@ class Proxy:
                 self._tasks.start(self._unwatch(uri))
 
     async def _watch(self, uri: str) -> None:
-        owners = [self._watchers[uri]] if uri in self._watchers else await self.directory.resource_owners(uri)
-        if not owners:
-            raise self._no_resource(uri, modern=False)
-        await owners[0].watches.add(await owners[0].connected(), uri)
-        self._watchers[uri] = owners[0]
+        """With every upstream that may have it, because most accept a subscription to any URI."""
+        accepted, refusal = [], None
+        for upstream in self._watchers.get(uri) or await self.directory.resource_owners(uri):
+            try:
+                await upstream.watches.add(upstream.link, uri)
+                accepted.append(upstream)
+            except MCPError as error:
+                refusal = refusal or error
+        if not accepted:
+            raise refusal or self._no_resource(uri, modern=False)
+        self._watchers.setdefault(uri, accepted)
 
     async def _unwatch(self, uri: str) -> None:
-        upstream = self._watchers[uri]
-        await upstream.watches.remove(upstream.link, uri)
+        for upstream in self._watchers.get(uri, []):
+            await upstream.watches.remove(upstream.link, uri)
+        if not any(uri in upstream.watches for upstream in self._watchers.get(uri, [])):
+            self._watchers.pop(uri, None)
 
     def _forget(self, client: Client) -> None:
         for uri in client.uris:
