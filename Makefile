@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format docs conformance benchmark faults
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,18 @@ lint: .venv/.installed-dev
 format: .venv/.installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: .venv/.installed
+	$(BIN)/python docs/generate.py
+
+conformance: .venv/.installed-dev
+	$(BIN)/python -m tests.conformance
+
+benchmark: .venv/.installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+faults: .venv/.installed-dev
+	$(BIN)/python -m tests.faults $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -141,4 +141,6 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
             await chore()
         except StoreError as error:
             log.debug("A chore waits for its next turn: %s", error)
+        except Exception:
+            log.exception("A chore failed.")
         await asyncio.sleep(seconds)

@@ -3,7 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.project import Project
+from tests.support.postgres import Postgres
+from tests.support.project import Project, missing
 from tests.support.receiver import Receiver
 
 settings.register_profile(
@@ -56,6 +57,21 @@ def era(request):
     return request.param
 
 
-@pytest.fixture(params=["sqlite"])
-def project_on_each_engine(request, tmp_path):
+@pytest.fixture(scope="session")
+def postgres():
+    if not Postgres.programs():
+        missing("needs PostgreSQL's server programs, as in Debian's package postgresql")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def project_on_postgres(postgres, tmp_path, monkeypatch):
+    monkeypatch.setenv("MCP_HOOKS_DB", postgres.new_database())
+    monkeypatch.setenv("MCP_HOOKS_SECRET_KEY", "a key for the tests, of 32 characters or more")
     return Project(tmp_path)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def project_on_each_engine(request, tmp_path):
+    return Project(tmp_path) if request.param == "sqlite" else request.getfixturevalue("project_on_postgres")

@@ -68,3 +68,13 @@ async def test_a_file_that_is_no_database_is_named_and_left_alone(project):
         async with project.hooks():
             pass
     assert (project.folder / "notes.txt").read_text() == "my notes " * 100
+
+
+async def test_an_event_that_cannot_be_stored_costs_only_itself(project_on_each_engine, caplog):
+    async with project_on_each_engine.hooks() as hooks:
+        twice = hooks.factory.custom("test.twice", {}, None)
+        for event in (twice, twice):
+            hooks.journal.add(event)
+        await hooks.emit("test.tick")
+        assert [each["event"] for each in (await hooks.history.events())[0]] == ["test.tick", "test.twice"]
+    assert (hooks.stats.dropped_events, "is dropped" in caplog.text) == (1, True)

@@ -247,8 +247,24 @@ async def test_requests_piped_in_are_answered_although_stdin_has_closed(project,
         ("npx -y @modelcontextprotocol/server-filesystem@1.2 /tmp", "server-filesystem"),
         ("uvx mcp-server-git==1.0", "mcp-server-git"),
         ("/usr/bin/python3.12 -u /srv/notes.py", "notes"),
+        ("node /srv/server-x/dist/index.js", "server-x"),
         ("env DEBUG=1 ./weather", "weather"),
     ],
 )
 def test_a_wrapped_server_is_named_after_its_program(command, name):
     assert server_name(command.split()) == name
+
+
+async def test_wrap_takes_permissions_from_a_config(project):
+    project.configure(permissions={"rules": {"echo": "deny", "plain_pid": "deny"}})
+    async with project.client("wrap", "--config", str(project.path), "--", *command_line(plain())) as client:
+        assert [(await client.call_tool(name, {})).is_error for name in ("echo", "pid", "env")] == [True, True, False]
+
+
+async def test_wrap_ends_when_stdin_closes_during_a_silent_servers_handshake(project):
+    project.configure(startup_seconds=0)
+    async with project.start("wrap", "--config", str(project.path), "--", *command_line(plain("silent"))) as server:
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
+        await server.send({"id": 1, "method": "initialize", "params": hello})
+        server.process.stdin.close()
+        assert await server.exited() == 0

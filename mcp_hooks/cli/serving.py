@@ -66,6 +66,7 @@ def server_name(command: Sequence[str]) -> str:
         (word for word in command if not _LAUNCHER.fullmatch(word if word[:1] == "-" else PurePath(word).name)),
         command[0],
     )
+    program = re.sub(r"(/(dist|build|src|lib))*/(index|main|__main__)\.\w+$", "", program)
     return re.sub(r"(@[^@]*|==.*|\.\w{1,4})$", "", PurePath(program).name) or "server"
 
 

@@ -31,7 +31,7 @@ class Journal:
         self._buffer: deque[Event] = deque()
         self._characters = 0
         self._lock = threading.Lock()
-        self._added = self._committed = 0
+        self._added = self._committed = self._singly_until = 0
         self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._bell = Bell()
         self._home: tuple[asyncio.AbstractEventLoop, int] | None = None
@@ -83,8 +83,9 @@ class Journal:
                 log.error("%d events were lost, because the database did not take them.", len(self._buffer))
 
     async def _commit_batch(self, database: Database, publish: Publish) -> None:
+        most = 1 if self._committed < self._singly_until else _BATCH
         with self._lock:
-            batch = [self._buffer[index] for index in range(min(len(self._buffer), _BATCH))]
+            batch = [self._buffer[index] for index in range(min(len(self._buffer), most))]
         try:
             # Once the database is known to be in trouble, calls no longer wait the whole second for it.
             await database.write(partial(self._write, publish, batch), wait=0.05 if self._failing else 1)
@@ -93,6 +94,13 @@ class Journal:
             self._throttle.warn("store_unavailable", "", f"{error} Calls go on, and their events wait in memory.")
             self._release(self._added)
             return
+        except Exception:
+            # The fault is in an event, not in the database. Go one at a time, so that it costs only that one.
+            if len(batch) > 1:
+                self._singly_until = self._committed + len(batch)
+                return
+            self._stats.dropped_events += 1
+            log.exception("A %s event cannot be stored, and is dropped.", batch[0].type)
         with self._lock:
             self._characters -= sum(len(self._buffer.popleft().text) for _ in batch)
         self._failing = False

@@ -16,7 +16,7 @@ from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settlement import Finished, Settlement
 from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.errors import StoreError
+from mcp_hooks.errors import StoreError, describe
 from mcp_hooks.logs import Throttle, log
 from mcp_hooks.store import queue
 from mcp_hooks.store.database import Database, Tx
@@ -86,8 +86,8 @@ class Worker:
             heard = self._bell.rings
             try:
                 await self._turn()
-            except StoreError as error:
-                self._throttle.warn("store_unavailable", "", f"{error} Deliveries wait until it is back.")
+            except Exception as error:
+                self._throttle.warn("worker_waits", "", f"{describe(error)} Deliveries wait, and are tried again.")
                 self._survey_at = 0
                 await asyncio.sleep(0.25)
             self._turned.ring()

@@ -41,8 +41,10 @@ class Writer(Protocol):
     async def drain(self) -> None: ...
 
 
-async def open_reader(descriptor: int) -> tuple[asyncio.StreamReader, asyncio.BaseTransport]:
-    reader = asyncio.StreamReader(_CHUNK)
+async def open_reader(
+    descriptor: int, into: asyncio.StreamReader | None = None
+) -> tuple[asyncio.StreamReader, asyncio.BaseTransport]:
+    reader = into or asyncio.StreamReader(_CHUNK)
     pipe = os.fdopen(descriptor, "rb", 0)
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), pipe

@@ -5,6 +5,7 @@ import os
 import stat
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
@@ -35,9 +36,21 @@ def _is_pipe(descriptor: int) -> bool:
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
-def _read_in_thread(descriptor: int) -> asyncio.StreamReader:
+class _Stdin(asyncio.StreamReader):
+    """Reports its end even while nothing reads, as during a handshake that waits for an upstream."""
+
+    def __init__(self, on_end: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_end = on_end
+
+    def feed_eof(self) -> None:
+        super().feed_eof()
+        self._on_end()
+
+
+def _read_in_thread(descriptor: int, reader: asyncio.StreamReader) -> None:
     """For what the event loop cannot watch: a file, a terminal, or anything on Windows."""
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    loop = asyncio.get_running_loop()
 
     def pump() -> None:
         with suppress(RuntimeError):  # The loop has closed.
@@ -47,7 +60,6 @@ def _read_in_thread(descriptor: int) -> asyncio.StreamReader:
             loop.call_soon_threadsafe(reader.feed_eof)
 
     threading.Thread(target=pump, daemon=True).start()
-    return reader
 
 
 class _BlockingWriter:
@@ -72,7 +84,6 @@ class _Wire(Lines):
         try:
             item = await super().receive()
         except anyio.EndOfStream:
-            self._assembly.attachment.end_reason = "stdin_closed"
             await self._last_answers()
             raise
         match item.message:
@@ -100,10 +111,17 @@ class _Wire(Lines):
 
 
 async def serve(assembly: Assembly) -> None:
-    incoming, outgoing = _take_wire()
-    reader = (await open_reader(incoming))[0] if _is_pipe(incoming) else _read_in_thread(incoming)
+    def on_end() -> None:
+        assembly.attachment.end_reason = "stdin_closed"
+        scope.deadline = anyio.current_time() + assembly.hooks.config.settings.startup_seconds + _LAST_ANSWERS_SECONDS
+
+    (incoming, outgoing), scope, reader = _take_wire(), anyio.CancelScope(), _Stdin(on_end)
+    if _is_pipe(incoming):
+        await open_reader(incoming, reader)
+    else:
+        _read_in_thread(incoming, reader)
     writer: Writer = await open_writer(outgoing) if _is_pipe(outgoing) else _BlockingWriter(outgoing)
-    lines, server, scope = _Wire(reader, writer, assembly), assembly.server, anyio.CancelScope()
+    lines, server = _Wire(reader, writer, assembly), assembly.server
     process.on_stop(scope.cancel)
     async with assembly.running(SessionStart(transport="stdio")):
         with scope:

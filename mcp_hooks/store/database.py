@@ -81,6 +81,8 @@ class Database(ABC):
     """Writes take turns, on both engines, so positions in the log commit in order and counters stay exact."""
 
     engine: str
+    longest_pause = 0.01
+    """Seconds between two tries at a busy database."""
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -134,6 +136,10 @@ class Database(ABC):
             self._connections[thread] = self._connect()
         return self._connections[thread]
 
+    def _disconnect(self) -> None:
+        if connection := self._connections.pop(threading.get_ident(), None):
+            connection.close()
+
     async def _try(self, mode: Mode, work: Callable[[Tx], T]) -> tuple[T, Tx]:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._transact, mode, work)
 
@@ -146,7 +152,7 @@ class Database(ABC):
                 if time.monotonic() >= deadline:
                     raise
                 await asyncio.sleep(pause * random.uniform(1, 2))
-                pause = min(pause * 1.5, 0.01)
+                pause = min(pause * 1.5, self.longest_pause)
             else:
                 if tx.announce:
                     self.changed.ring()

@@ -14,7 +14,11 @@ from mcp_hooks.store.vault import Vault
 def choose(location: Path | str, label: str) -> Database:
     if isinstance(location, Path):
         return SqliteDatabase(location)
-    raise ConfigError("PostgreSQL is not supported yet.")
+    try:
+        from mcp_hooks.store.postgres import PostgresDatabase
+    except ImportError:
+        raise ConfigError("PostgreSQL needs the extra `postgres`: in a clone, run pip install '.[postgres]'.") from None
+    return PostgresDatabase(location, label)
 
 
 async def check_key(database: Database, vault: Vault, *, required: bool) -> bool:

@@ -12,12 +12,14 @@ ORDER BY event_seq  -- if ordered
 LIMIT 1
 
 -- name: claim
+-- As an array, because PostgreSQL may run a plain subquery again for each row, and so pass the limit.
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
-WHERE id IN (
+WHERE id IN (  -- if sqlite
+WHERE id = ANY(ARRAY(  -- if postgres
     SELECT id FROM deliveries
     WHERE subscription_id = :subscription_id AND status = 'pending' AND due_at <= :now
     ORDER BY due_at, id LIMIT :limit
-    FOR UPDATE SKIP LOCKED  -- if postgres
+    FOR UPDATE SKIP LOCKED)  -- if postgres
 )
 RETURNING id
 

@@ -1,0 +1,107 @@
+"""What is particular to PostgreSQL. The store and delivery tests run on it too."""
+
+import asyncio
+import os
+import threading
+
+import psycopg
+import pytest
+
+from mcp_hooks.errors import ConfigError
+from mcp_hooks.events.callers import OPERATOR
+from mcp_hooks.events.filters import Filter
+from tests.support import eventually
+from tests.support.project import webhook
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def project(project_on_postgres):
+    return project_on_postgres
+
+
+async def test_a_slow_commit_is_not_overtaken_so_cursors_and_order_hold(project, receiver):
+    project.configure(webhooks=[webhook(receiver, ordered=True)])
+    begun, finish, everything = threading.Event(), threading.Event(), Filter(["*"])
+
+    def slowly(tx):
+        slow.core.publish(tx, [slow.factory.custom("test.tick", {"n": 0}, None)])
+        begun.set()
+        finish.wait(30)
+
+    async with project.hooks() as slow, project.hooks() as quick:
+        start = (await quick.feed.read(OPERATOR, everything, None, limit=9)).cursor
+        first = asyncio.create_task(slow.core.database.write(slowly))
+        await eventually(begun.is_set)
+        await quick.emit("test.tick", n=1)
+        meanwhile = await quick.feed.read(OPERATOR, everything, start, limit=9)
+        assert (meanwhile.events, meanwhile.cursor, receiver.posts) == ([], start, [])
+        finish.set()
+        await first
+        assert [post.data["n"] for post in await receiver.wait(2)] == [0, 1]
+        assert [event.data["n"] for event in (await quick.feed.read(OPERATOR, everything, start, limit=9)).events] == [
+            0,
+            1,
+        ]
+
+
+async def test_another_process_is_woken_by_a_notification_and_not_by_its_own_beat(project, receiver, monkeypatch):
+    monkeypatch.setattr("mcp_hooks.delivery.worker.SURVEY_SECONDS", 600)
+    project.configure(webhooks=[webhook(receiver)])
+    async with project.hooks() as sender, project.hooks(deliver=False) as emitter:
+        await sender.core.worker.drain()
+
+        async def arrives():
+            await emitter.emit("test.tick")
+            return receiver.posts
+
+        assert await eventually(arrives)
+
+
+async def test_events_wait_out_a_crash_of_the_database(project, postgres, receiver):
+    project.configure(webhooks=[webhook(receiver, ordered=True)])
+    async with project.hooks() as hooks:
+        await hooks.emit("test.tick", n=0)
+        await hooks.core.worker.drain()
+        postgres.stop()
+        try:
+            for n in (1, 2):
+                await hooks.emit("test.tick", n=n)
+        finally:
+            postgres.start()
+        assert [post.data["n"] for post in await receiver.wait(3)] == [0, 1, 2]
+
+
+async def test_a_commit_whose_answer_is_lost_is_not_logged_twice(project, monkeypatch):
+    execute, lost = psycopg.Cursor.execute, []
+
+    def lose_one_answer(cursor, query, *arguments, **options):
+        result = execute(cursor, query, *arguments, **options)
+        if query.startswith("NOTIFY") and not lost:
+            lost.append(query)
+            raise psycopg.OperationalError("the connection was lost")
+        return result
+
+    async with project.hooks() as hooks:
+        monkeypatch.setattr(psycopg.Cursor, "execute", lose_one_answer)
+        for n in range(2):
+            await hooks.emit("test.tick", n=n)
+        assert ([each["data"]["n"] for each in (await hooks.history.events())[0]], len(lost)) == ([1, 0], 1)
+    assert hooks.stats.dropped_events == 0
+
+
+async def test_the_key_is_required_and_must_agree_even_before_anything_is_encrypted(project, monkeypatch):
+    async with project.hooks():
+        pass
+    for key, message in [("", "needs MCP_HOOKS_SECRET_KEY"), ("short", "too short"), ("x" * 32, "not the one")]:
+        monkeypatch.setenv("MCP_HOOKS_SECRET_KEY", key)
+        with pytest.raises(ConfigError, match=message):
+            async with project.hooks():
+                pass
+
+
+async def test_a_database_out_of_reach_is_a_sentence_without_the_password(project):
+    done = await project.run("events", env={"MCP_HOOKS_DB": os.environ["MCP_HOOKS_DB"] + "_missing"})
+    assert (done.returncode, "does not exist" in done.stderr, done.stderr.count("\n")) == (1, True, 2)
+    assert "db-password" not in done.stderr
