@@ -25,7 +25,7 @@ docs: .venv/.installed
 conformance: .venv/.installed-dev
 	$(BIN)/python -m tests.conformance
 
-benchmark: .venv/.installed-dev
+benchmark: .venv/.installed-dev .venv/fastmcp/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 faults: .venv/.installed-dev
@@ -41,6 +41,12 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ .venv/.installed
+
+# Apart from the rest, so that what it installs cannot change the others' start-up.
+.venv/fastmcp/.installed: | $(BIN)/python
+	$(PYTHON) -m venv .venv/fastmcp
+	.venv/fastmcp/bin/python -m pip install --quiet 'fastmcp>=4.2,<4.3'
+	touch $@
 
 # The real servers and clients that some tests run. Without npm, those tests are skipped and say so.
 tests/node/node_modules: tests/node/package.json

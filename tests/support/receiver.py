@@ -42,7 +42,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         receiver = self.server.receiver
-        raw = self.rfile.read(int(self.headers["content-length"]))
+        raw = self.rfile.read(length := int(self.headers.get("content-length", 0)))
+        if not 0 < length == len(raw):  # The sender was killed halfway.
+            return None
         post = Post(self.path, {name.lower(): value for name, value in self.headers.items()}, raw, time.time())
         receiver.posts.append(post)
         answer = receiver.answer(post)

@@ -1,0 +1,47 @@
+import argparse
+import logging
+import os
+import platform
+import re
+import sys
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+import uvloop
+
+from benchmarks import backlogs, proxies
+from benchmarks.bench import Bench
+from tests.support.postgres import Postgres
+
+PARTS = {
+    "rest": proxies.at_rest,
+    "drain": backlogs.draining,
+    "bystanders": backlogs.bystanders,
+    "million": backlogs.a_million,
+}
+
+
+async def main(engine, chosen):
+    processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1] or platform.machine()
+    print(f"{engine}, Python {platform.python_version()}, {os.cpu_count()} cores of {processor}\n")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Postgres(durable=True) if engine == "postgres" else nullcontext() as postgres,
+    ):
+        async with Bench(folder, postgres) as bench:
+            figures = await proxies.compare(bench) if "proxies" in chosen else None
+            print("\n| Measure | Result | Target |\n|---|---|---|")
+            if figures:
+                proxies.report_ratios(figures)
+            for name in PARTS:
+                if name in chosen:
+                    await PARTS[name](bench)
+
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=sys.modules[__package__].__doc__)
+parser.add_argument("--engine", choices=["sqlite", "postgres"], default="sqlite")
+parser.add_argument("--only", choices=["proxies", *PARTS], action="append")
+options = parser.parse_args()
+logging.disable(logging.WARNING)
+uvloop.run(main(options.engine, options.only or ["proxies", *PARTS]))

@@ -1,0 +1,91 @@
+"""The same calls through each way to the child, in turns, so that a slow minute is slow for all."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from statistics import median
+
+from benchmarks.bench import ARGUMENTS, CHILD, PROGRAMS, cpu_seconds, peak_megabytes, report
+from tests.support.pipeline import Pipeline
+from tests.support.project import COMMAND, ROOT
+
+ROUNDS = 5
+IN_FLIGHT = 16
+WARM_UP, ONE_BY_ONE, UNDER_LOAD = 320, 500, 4000
+OURS, PLAIN, FASTMCP = "mcp-hooks", "plain SDK proxy", "FastMCP proxy"
+
+
+async def calls(server, count, at_once):
+    """How long each call took."""
+
+    async def keep_calling():
+        for _ in range(count // at_once):
+            start = time.monotonic()
+            answer = await server.request("tools/call", {"name": "echo", "arguments": ARGUMENTS})
+            taken.append(time.monotonic() - start)
+            assert answer["result"]["content"][0]["text"] == ARGUMENTS["text"], answer
+
+    taken = []
+    await asyncio.gather(*(keep_calling() for _ in range(at_once)))
+    return taken
+
+
+async def one_round(bench, command, sends):
+    start = time.monotonic()
+    server = await Pipeline.start(command, stderr=subprocess.DEVNULL)
+    assert "echo" in [tool["name"] for tool in (await server.request("tools/list", {}))["result"]["tools"]]
+    ready = time.monotonic() - start
+    await calls(server, WARM_UP, IN_FLIGHT)
+    await bench.arrivals(WARM_UP * sends)
+    single = median(await calls(server, ONE_BY_ONE, 1))
+    await bench.arrivals(ONE_BY_ONE * sends)
+    start = time.monotonic()
+    await calls(server, UNDER_LOAD, IN_FLIGHT)
+    end = max([time.monotonic(), *await bench.arrivals(UNDER_LOAD * sends)])
+    memory = peak_megabytes(server.process.pid)
+    await server.stop()
+    return UNDER_LOAD / (end - start), single * 1000, ready, memory
+
+
+async def compare(bench):
+    ways = {
+        "the child directly": CHILD,
+        PLAIN: [sys.executable, PROGRAMS / "sdk_proxy.py", *CHILD],
+        FASTMCP: [ROOT / ".venv/fastmcp/bin/python", PROGRAMS / "fastmcp_proxy.py", *CHILD],
+        OURS: bench.project().serve,
+    }
+    rounds = [
+        {name: await one_round(bench, command, name == OURS) for name, command in ways.items()} for _ in range(ROUNDS)
+    ]
+    figures = {name: [median(each[name][column] for each in rounds) for column in range(4)] for name in ways}
+    print(
+        "| Way to the child | Calls a second | Median call | First `tools/list` | Peak memory |\n|---|---|---|---|---|"
+    )
+    for name, (rate, single, ready, memory) in figures.items():
+        print(f"| {name} | {rate:,.0f} | {single:.2f} ms | {ready:.2f} s | {memory:.0f} MB |")
+    return figures
+
+
+def report_ratios(figures):
+    ours, plain = figures[OURS], figures[PLAIN]
+    report("calls a second, against the plain SDK proxy", f"{ours[0] / plain[0]:.2f} times", "1 or more")
+    report("calls a second, against FastMCP's proxy", f"{ours[0] / figures[FASTMCP][0]:.2f} times", "2 or more")
+    report("median call, against the plain SDK proxy", f"{ours[1] / plain[1]:.2f} times", "1.1 or less")
+    report("first `tools/list`, against the plain SDK proxy", f"{ours[2] / plain[2]:.2f} times", "1.5 or less")
+    report("peak memory", f"{ours[3]:.0f} MB", "under 110")
+
+
+async def at_rest(bench):
+    server = await Pipeline.start(bench.project().serve, stderr=subprocess.DEVNULL)
+    await asyncio.sleep(3)
+    before = cpu_seconds(server.process.pid)
+    await asyncio.sleep(20)
+    report("idle", f"{(cpu_seconds(server.process.pid) - before) / 20:.2%} of a core", "under 1%")
+    await server.stop()
+    taken = []
+    for _ in range(ROUNDS):
+        start = time.monotonic()
+        subprocess.run([COMMAND, "--help"], capture_output=True, check=True)
+        taken.append(time.monotonic() - start)
+    report("`mcp-hooks --help`", f"{median(taken):.2f} s", "0.33 or less")
