@@ -39,7 +39,7 @@ def explain(error: "ValidationError") -> str:
         place = ".".join(str(part) for part in fault["loc"])
         message = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
         faults.append(f"{place}: " * bool(place) + message.removeprefix("Value error, ").rstrip("."))
-    return "; ".join(faults) + "."
+    return "; ".join(faults).removesuffix(".") + ("" if faults[-1].endswith("?") else ".")
 
 
 def describe(error: BaseException) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -27,8 +26,7 @@ from mcp_hooks.operations.feed import Feed
 from mcp_hooks.operations.history import History
 from mcp_hooks.operations.listeners import Listeners
 from mcp_hooks.operations.subscriptions import Subscriptions
-from mcp_hooks.store import engines
-from mcp_hooks.store.vault import Vault
+from mcp_hooks.store import engines, keys
 from mcp_hooks.tasks import Tasks
 
 FLUSH_SECONDS = 1.5
@@ -53,13 +51,13 @@ class Hooks:
         """
         if "." not in event or event not in self.catalogue.types:
             self.catalogue.add(custom_type(event))
-        return self._add(self.factory.custom(event, {**(data or {}), **fields}, current_caller.get()))
+        return self.add(self.factory.custom(event, {**(data or {}), **fields}, current_caller.get()))
 
     def record(self, payload: Payload, caller: Caller | None = None, redaction: Redaction | None = None) -> Journal:
         """Emit a built-in event."""
-        return self._add(self.factory.built_in(payload, caller, redaction=redaction))
+        return self.add(self.factory.built_in(payload, caller, redaction=redaction))
 
-    def _add(self, event: Event) -> Journal:
+    def add(self, event: Event) -> Journal:
         if self.config.enabled:
             self.listeners.mark(event)
             self.journal.add(event)
@@ -74,8 +72,9 @@ class Hooks:
         try:
             stack.push_async_callback(database.close)
             await database.open()
-            vault = Vault(config.secret_key) if config.secret_key else Vault.from_file(Path(f"{config.database}.key"))
-            right_key = await engines.check_key(database, vault, required=check_key)
+            vault, right_key = await keys.unlock(database, config.secret_key)
+            if not right_key and check_key:
+                raise keys.WrongKey
             self.core = core = Core(
                 database=database,
                 vault=vault,
@@ -106,6 +105,7 @@ class Hooks:
             if deliver:
                 tasks.start(self._keep_house())
             if deliver and config.enabled:
+                await self.subscriptions.warn_of_pauses()
                 delivering.start(core.worker.run())
                 stack.push_async_callback(self._stop_delivering, delivering)
             await asyncio.sleep(0)  # So that the journal is running before the first emit waits on it.
@@ -116,7 +116,7 @@ class Hooks:
 
     async def _stop_delivering(self, delivering: Tasks) -> None:
         with anyio.move_on_after(FLUSH_SECONDS):
-            await self.journal
+            await self.journal.flush()
             await self.core.worker.drain()
         await delivering.cancel()
         await self.core.worker.stop()

@@ -1,20 +1,27 @@
 """Runs the event loop, and turns SIGTERM and SIGINT into an orderly stop."""
 
 import asyncio
+import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
+_LINGER_SECONDS = 1
 
 
-def run(main: Coroutine[Any, Any, T]) -> T:
+def run(main: Coroutine[Any, Any, None]) -> None:
+    """Run a command's whole life. If a thread that cannot be interrupted then lingers, the process ends without it."""
     if sys.platform == "win32":
-        return asyncio.run(main)
-    import uvloop
+        asyncio.run(main)
+    else:
+        import uvloop
 
-    return uvloop.run(main)
+        uvloop.run(main)
+    deadline = threading.Timer(_LINGER_SECONDS, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
 
 
 def on_stop(callback: Callable[[], object]) -> None:

@@ -1,8 +1,12 @@
-"""Two small tools for background work on asyncio."""
+"""Small tools for background work on asyncio."""
 
 import asyncio
-from collections.abc import Coroutine
+import inspect
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
+
+import anyio
 
 from mcp_hooks.logs import log
 
@@ -65,3 +69,16 @@ class Tasks:
             for task in self._running:
                 task.cancel()
             await asyncio.wait(self._running)
+
+
+async def call_user_function(function: Callable[..., object], /, *arguments: object, **keywords: object) -> Any:
+    """A plain function runs in a thread, so that it may block. Whatever it raises comes out as an `Exception`."""
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*arguments, **keywords)
+        result = await anyio.to_thread.run_sync(partial(function, *arguments, **keywords), abandon_on_cancel=True)
+        return await result if inspect.iscoroutine(result) else result
+    except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError(f"it raised {error!r}") from None

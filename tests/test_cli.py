@@ -54,6 +54,9 @@ async def test_a_running_worker_follows_a_corrected_url(project, receivers):
         await eventually(lambda: "Loaded 1 subscriber" in worker.stderr)
         project.path.write_text("{ half edited")
         await eventually(lambda: "The edited config is not used" in worker.stderr)
+        project.configure(webhooks=[webhook(right, secret=None, secert=SECRET)])
+        await eventually(lambda: "Did you mean 'secret'" in worker.stderr)
+        assert right.posts == []
         project.configure(webhooks=[webhook(right)])
         assert (await right.wait())[0].raw == wrong.posts[0].raw
 

@@ -58,6 +58,12 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(project, text):
         ('{"http": {"tokens": {"a": {"token": "${NOT_SET}"}}}}', "http: the variable NOT_SET is not set"),
         ('{"http": {"tokens": {"a": {"token": "t", "admn": true}}}}', "Did you mean 'admin'"),
         ('{"http": {"tokens": {"a": {"token": "t"}, "b": {"token": "t"}}}}', "same token"),
+        ('{"http": {"tokens": {"a": {"token": "$OPS_TOKEN"}}}}', r"write \${NAME}"),
+        ('{"http": {"tokens": {"a": {"token": "${OPS_TOKEN:?needed}"}}}}', r"write \${NAME}"),
+        ('{"rules": {"*": "deny"}}', "'rules' belongs inside 'permissions'"),
+        ('{"redaction": {"patterns": ["\\bword"]}}', "write each backslash twice"),
+        ('{"redaction": {"patterns": ["a{99999999999999}"]}}', "not a regular expression"),
+        ('{"subscriptions": {"allowed_hosts": ["https://a.example/"]}}', "must be a host name"),
         ('{"database": "mysql://x"}', "postgresql://"),
     ],
 )
@@ -80,6 +86,9 @@ def test_a_file_that_is_not_utf8_says_so(project):
         ({"url": "http://169.254.1.1/"}, "link-local"),
         ({"events": ["tool_cal"]}, "no known event. Unknown event 'tool_cal'. Did you mean 'tool_call'"),
         ({"events": "tool.call"}, "Did you mean 'tool_call'"),
+        ({"secret": "$HOOK_SECRET"}, "write ${NAME}"),
+        ({"events": "${NOT_SET}"}, "NOT_SET is not set"),
+        ({"format": "slack", "require_ack": True}, "no id to acknowledge"),
         ({"events": None}, "events: Field required"),
         ({"format": "standard", "secret": "plain"}, "whsec_"),
         ({"match": {"tol": "x"}}, "Did you mean 'tool'"),
@@ -104,6 +113,33 @@ def test_the_format_follows_the_secret(project):
     assert [subscriber.format_name for subscriber in config.subscribers] == ["standard", "evokore", "evokore"]
     assert len({subscriber.id for subscriber in config.subscribers}) == 3
     assert "unsigned" in warnings(config)
+
+
+def test_slips_that_have_one_meaning_are_read_that_way(project):
+    webhooks = [HOOK | {"secret": f" {SECRET}\n"}, HOOK | {"name": "off", "disabled": True}]
+    config = read(project, webhooks=webhooks, permissions={"rules": {"//": "mine"}}, database="~data/x.db")
+    assert [(each.id, each.format_name) for each in config.subscribers] == [("audit", "standard")]
+    assert (config.problems, config.database) == ([], project.folder / "~data/x.db")
+
+
+def test_unnamed_entries_with_one_url_do_not_take_each_others_ids(project):
+    a, b, c = (HOOK | {"name": None, "headers": {"X-Team": team}} for team in "abc")
+    before, after = ([each.id for each in read(project, webhooks=hooks).subscribers] for hooks in ([a, b, c], [b, c]))
+    assert after == before[1:]
+
+
+def test_every_secret_that_the_config_holds_is_redacted_even_where_nothing_names_it(project, monkeypatch):
+    monkeypatch.setenv("GH_PAT", "hidden-0")
+    servers = {
+        "keycloak": {"command": "ordinary", "args": ["--api-key", "hidden-1", "postgres://u:hidden-2@db", "${GH_PAT}"]},
+        "off": {"command": "x", "disabled": True, "env": {"API_KEY": "hidden-3"}},
+    }
+    webhooks = [
+        HOOK | {"url": "${NOT_SET}", "secret": "hidden-4"},
+        HOOK | {"name": "b", "url": "http://u:hidden-5@127.0.0.1/hidden-6-in-a-path"},
+    ]
+    text = "ordinary " + " ".join(f"hidden-{n}" for n in range(6)) + " hidden-6-in-a-path"
+    assert read(project, servers=servers, webhooks=webhooks).redactor().text(text) == "ordinary" + " [REDACTED]" * 7
 
 
 def test_variables_come_from_the_environment_and_then_dotenv(project, monkeypatch):

@@ -134,6 +134,8 @@ async def test_forms_need_their_token_and_scripts_an_admin_token(project):
         assert (denied["status"], denied["decided_by"]) == ("denied", "ops")
         assert "not now" in (await held).content[0].text
         assert (await http.post(f"{path}/approve", headers=admin)).status_code == 409
+        for fields, status in [({"subscription_id": "x"}, 409), ({"subscription": "x"}, 409), ({}, 200)]:
+            assert (await http.post("/console/dlq/redeliver", json=fields, headers=admin)).status_code == status
 
 
 async def test_metrics_count_what_happened_and_need_a_token(project, receivers):

@@ -1,6 +1,7 @@
 """The delivery core in this process, with real databases and loopback receivers."""
 
 import time
+from dataclasses import replace
 from itertools import pairwise
 
 import anyio
@@ -8,9 +9,12 @@ import pytest
 from standardwebhooks import Webhook
 
 from mcp_hooks import verify
+from mcp_hooks.config import load
+from mcp_hooks.delivery.guard import AddressRefused
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.models import ToolResult
+from mcp_hooks.hooks import Hooks
 from mcp_hooks.version import __version__
 from tests.support import eventually
 from tests.support.project import SECRET, webhook
@@ -152,7 +156,7 @@ async def test_what_waits_is_tried_early_when_the_receiver_is_back_but_not_befor
     assert sorted(post.data["n"] for post in receiver.posts) == [0, 1, 1, 2, 2, 3, 4]
 
 
-async def test_gone_pauses_a_standard_subscription_and_keeps_its_deliveries(project, receivers):
+async def test_gone_pauses_a_standard_subscription_and_keeps_its_deliveries(project, receivers, caplog):
     receiver = receivers(lambda post: 410)
     project.configure(webhooks=[webhook(receiver)])
     async with project.hooks() as hooks:
@@ -160,6 +164,8 @@ async def test_gone_pauses_a_standard_subscription_and_keeps_its_deliveries(proj
         await reaches(hooks, status="paused")
         await emit(hooks, 2)
         await reaches(hooks, pending_count=3, dispatch_count=1)
+    async with project.hooks() as hooks:
+        assert "mcp-hooks subscriptions resume audit" in caplog.text
         receiver.answer = ack
         await hooks.subscriptions.update(OPERATOR, "audit", paused=False)
         await reaches(hooks, status="active", pending_count=0, dispatch_count=4, dlq_count=0)
@@ -232,7 +238,7 @@ async def test_two_dead_receivers_of_everything_do_not_keep_each_other_busy(proj
     assert len(b.posts) == 2
 
 
-async def test_a_receiver_that_starts_to_hang_holds_the_pool_but_not_another_receiver(project, receivers):
+async def test_a_receiver_that_starts_to_hang_does_not_keep_the_pool_from_another(project, receivers):
     slow, healthy = receivers(), receivers()
     project.configure(
         delivery={"concurrency": 4},
@@ -248,6 +254,12 @@ async def test_a_receiver_that_starts_to_hang_holds_the_pool_but_not_another_rec
             hooks.emit("other.tick")
         await healthy.wait(10)
         assert len(slow.posts) == 5
+        await eventually(lambda: time.time() > slow.posts[-1].at + 0.6)
+        healthy.answer = healthy.hang
+        for _ in range(10):
+            hooks.emit("other.tick")
+        await healthy.wait(12)  # Its fair half of the pool, although the other has all four in flight.
+        healthy.released.set()
         slow.released.set()
         await reaches(hooks, pending_count=0)
 
@@ -315,6 +327,16 @@ async def test_a_refusal_by_the_guard_is_final_at_once(project, receiver):
         await reaches(hooks, made["id"], dlq_count=1, dispatch_count=1)
         assert (await state(hooks, made["id"]))["last_error"].startswith("ssrf-rejected:")
     assert receiver.posts == []
+
+
+async def test_by_default_a_subscription_keeps_the_loopback_rule_of_the_process_that_took_it(project, receiver):
+    exposed = Hooks(replace(load(project.path), exposed=True))
+    async with project.hooks(deliver=False) as local, exposed.open(deliver=True):
+        with pytest.raises(AddressRefused, match="allow_loopback"):
+            await exposed.subscriptions.create(ANN, receiver.url, None, Options(events="*"))
+        await local.subscriptions.create(ANN, receiver.url, None, Options(events="*"))
+        await emit(exposed)
+        await receiver.wait()
 
 
 async def test_past_the_dlq_cap_a_failure_stays_in_replay_and_can_be_redelivered(

@@ -88,6 +88,7 @@ async def test_a_planted_secret_is_in_no_body_log_line_or_database_file(project,
     project.configure(servers={"p": plain(env={"API_TOKEN": in_env})}, webhooks=subscribers)
     async with project.client() as client:
         await call(client, "memory_subscribe", url=f"{failing.url}/{in_url}", secret=signing)
+        await refusal(client, "memory_subscribe", webhook_url=f"{failing.url}/{in_url}")
         await refusal(client, "p_fail", note=f"it is {in_env}, sent to {failing.url}/{in_config_url}")
         for hide, secret in zip(HIDING_PLACES, secrets, strict=False):
             assert json.loads(await refusal(client, "p_fail", **hide(secret))) == hide(secret)
@@ -103,6 +104,16 @@ async def test_a_planted_secret_is_in_no_body_log_line_or_database_file(project,
     )
     assert b"[REDACTED]" in stored
     assert [secret for secret in [*secrets, SECRET] if secret.encode() in everything] == []
+
+
+async def test_a_password_that_is_also_a_servers_name_does_not_hide_its_events(project, receiver):
+    server = plain(env={"POSTGRES_PASSWORD": "postgres"})
+    project.configure(
+        servers={"postgres": server}, webhooks=[webhook(receiver, "tool_call", match={"tool": "postgres_*"})]
+    )
+    async with project.client() as client:
+        await call(client, "postgres_echo")
+        assert (await receiver.wait())[0].data["server"] == "postgres"
 
 
 async def test_huge_or_deep_arguments_give_a_cut_event_and_an_untouched_call(project, receiver):

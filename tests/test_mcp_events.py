@@ -220,12 +220,15 @@ async def test_discovery_errors_and_a_plugins_types(project, receiver):
             ] * 2
         opened = await open_stream(server, name="shop.made", heartbeatMs=1)
         await ask(server, "events/subscribe", name="shop.made", delivery={"url": receiver.url, "secret": SECRET})
-        await ask(server, "tools/call", name="reload_plugins")
+        for text in ("a typo(", source):
+            install(project, shop=text)
+            await ask(server, "tools/call", name="reload_plugins")
         while (await next_of(server, "heartbeat"))["cursor"] == opened["cursor"]:
             pass
         await ask(server, "tools/call", name="make")
         assert (opened["heartbeatMs"], (await next_of(server, "event"))["name"]) == (100, "shop.made")
         await receiver.wait(2)
+        await project.emit(0)
         (project.folder / "plugins/shop.py").unlink()
         await ask(server, "tools/call", name="reload_plugins")
         assert (await next_of(server, "terminated"))["error"] == receiver.posts[2].body["error"]

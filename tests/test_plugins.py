@@ -59,6 +59,9 @@ BAD = {
     "exits": "import sys; sys.exit(1)",
     "empty": "",
     "taken": "def register(c):\n c.tool(lambda: 1, name='fine')\n c.tool(lambda: 1, name='memory_store')",
+    "hints": "def register(c): c.tool(lambda: 1, name='fine', annotations={'title': 3})",
+    "model": "def register(c): c.event('x', 'd', dict)",
+    "cancels": "import asyncio\nasync def register(c): raise asyncio.CancelledError",
     "twin": "name = 'good'\ndef register(c): pass",
 }
 
@@ -125,6 +128,31 @@ async def test_a_reload_sees_the_edit_announces_it_and_prints_miss_the_wire(proj
         posts = await receiver.wait(6)
     assert [post.event[7:] for post in posts] == ["loaded"] * 2 + ["unloaded"] * 2 + ["loaded"] * 2
     assert all(text in project.stderr for text in ("importing", "greeting", "raw write"))
+
+
+async def test_a_plugin_hears_the_start_wakes_no_poll_and_its_stuck_thread_does_not_keep_the_process(project):
+    source = """
+        import pathlib, time
+        from importlib.metadata import version
+        from _helper import HEARD
+
+        def register(context):
+            context.on("session_start, tool_call")(lambda event: context.emit(HEARD, of=event.type))
+            context.tool(lambda: pathlib.Path("stuck").touch() or time.sleep(600), name="stick")
+    """
+    install(project, busy=source, _helper="HEARD = 'heard'")
+    async with project.start("serve") as server:
+        await server.initialize()
+        first = await server.call("memory_events_poll", events="busy.*", since="2020-01-01T00:00:00Z", wait_seconds=30)
+        polled = first["result"]["structuredContent"]
+        assert [each["data"]["of"] for each in polled["events"]] == ["session_start"]
+        second = await server.call("memory_events_poll", cursor=polled["cursor"], wait_seconds=0.3)
+        assert second["result"]["structuredContent"]["events"] == []
+        await server.send({"id": "stuck", "method": "tools/call", "params": {"name": "stick"}})
+        await eventually((project.folder / "stuck").exists)
+        server.process.terminate()
+        assert await server.exited() == 0
+    assert (await project.json("events", "-t", "plugin_loaded"))[0]["data"]["version"] == "0.0.0"
 
 
 async def test_with_tokens_only_an_admin_reloads(project):

@@ -1,4 +1,5 @@
 import json
+import re
 import string
 
 import pytest
@@ -35,6 +36,38 @@ HIDING_PLACES = [
     lambda s: {"note": f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{s}"},
     lambda s: {"note": f"-----BEGIN RSA PRIVATE KEY-----\n{s}\n-----END RSA PRIVATE KEY-----"},
     lambda s: {f"sk-{s}": "as a key"},
+    lambda s: {"headers": [["Authorization", f"Basic {s}"]]},
+    lambda s: {"parameters": [{"ParameterKey": "DBPassword", "ParameterValue": s}]},
+]
+IN_TEXT = [
+    'const apiKey: string = "S";',
+    'API_KEY: Final[str] = "S"',
+    'token = f"S"',
+    'secret = """S"""',
+    "password => 'S'",
+    "API_KEYS = ['one', 'S']",
+    'password          = "S"',
+    "don't use token='S' here",
+    'token="S',
+    "PASSWORD=ab&S",
+    "Authorization: Api-Key S",
+    "**Password:** S",
+    "password: |\n  one\n  S\nport: 1",
+    "run --token \\\n  S",
+    "run --password  S",
+    "- name: DB_PASSWORD\n  value: S",
+    "{name: 'DB_PASSWORD', value: 'S'}",
+    '<add key="ApiKey" value="S"/>',
+    ' [{"value": "S", "name": "API_KEY"}]',
+    "<password>S</password>",
+    'headers.set("X-Api-Key", "S")',
+    "CREATE USER u WITH PASSWORD 'S'",
+    "https://S@git.example/repo",
+    "postgres://u:ab/S@host",
+    "https://files.example/a?X-Amz-Signature=S&b=1",
+    "curl -u admin:S localhost",
+    "DB_PASS=S",
+    "Server=a;Pwd=S;",
 ]
 secrets = st.text(string.ascii_letters + string.digits, min_size=24, max_size=40).map(lambda text: f"q7{text}")
 WORDS = "the key to a secret garden is patience, token gesture password reset bearer of news cookie recipe 42 é 世界"
@@ -60,6 +93,12 @@ def test_a_planted_secret_leaves_the_arguments_and_an_error_that_quotes_them(hid
     assert secret not in failure(hide(secret), f"rejected {hide(secret)}").text
 
 
+@pytest.mark.parametrize("template", IN_TEXT)
+def test_a_secret_is_found_in_commands_code_and_config_files(template):
+    head, _, tail = re.split(r"\b(S)\b", template)
+    assert "q7x" not in redact(f"{head}q7x9Kd81mZpa02LqwErt55{tail}")
+
+
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=30).map(" ".join), st.integers() | st.booleans() | st.none())
 def test_ordinary_text_and_values_are_unchanged(text, scalar):
     value = {
@@ -81,6 +120,15 @@ def test_ordinary_text_and_values_are_unchanged(text, scalar):
         "see http://localhost:8080/path and mail a@b.example",
         "task-management-and-risk-assessment-framework",
         "max_tokens=100 keywords=a,b",
+        "grep -rn 'token=' src && rm -rf build",
+        'grep -rn "password:" . ; git push --force "origin"',
+        "KeyError: 'name'",
+        "Unexpected token: '}'",
+        "src/keys.py:12:import os, and File secrets.py: not found",
+        "keys.map(key => key.id); sorted(xs, key=len); tokens = text.split(); <li key={item.id}>",
+        "export TOKEN=$GITHUB_TOKEN",
+        "http://localhost:3000?email=a@b.example",
+        "Authorization: this is a matter for the board",
     ],
 )
 def test_prose_and_code_that_only_sound_secret_stay_whole(text):
@@ -105,6 +153,10 @@ def test_a_value_from_the_arguments_leaves_the_error_however_it_is_quoted():
     assert event.data["error"] == f"bad login {R}, sent as {R}"
 
 
+def test_a_short_value_leaves_an_error_only_as_a_whole_word_and_a_url_does_not_hide_one():
+    assert failure({"key": "name", "password": "p@ss w"}, "rename name, p%40ss+w").data["error"] == f"rename {R}, {R}"
+
+
 def test_the_config_adds_keys_exceptions_patterns_and_its_own_secrets():
     rules = {"keys": ["SSN"], "allow_keys": ["Cache_Key"], "patterns": [r"ACME-\d+"], "secrets": ["open sesame"]}
     value = {"user_ssn": 1, "cache_key": "k", "note": "ACME-12 says open sesame"}
@@ -126,6 +178,12 @@ def test_the_config_adds_keys_exceptions_patterns_and_its_own_secrets():
         "[",
         "bearer ",
         "sk-",
+        'key="""',
+        "key: |\n ",
+        "<key>",
+        "://a:b@c",
+        "curl -u ",
+        "key=&",
         'key=\\"\\',
     ],
 )

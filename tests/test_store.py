@@ -1,3 +1,4 @@
+import asyncio
 import stat
 
 import pytest
@@ -6,6 +7,7 @@ from mcp_hooks.delivery.options import Options
 from mcp_hooks.errors import ConfigError, StoreError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import log, statements
+from tests.support import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -78,3 +80,33 @@ async def test_an_event_that_cannot_be_stored_costs_only_itself(project_on_each_
         await hooks.emit("test.tick")
         assert [each["event"] for each in (await hooks.history.events())[0]] == ["test.tick", "test.twice"]
     assert (hooks.stats.dropped_events, "is dropped" in caplog.text) == (1, True)
+
+
+async def test_a_command_without_the_servers_key_neither_fails_nor_locks_the_server_out(project, receiver, monkeypatch):
+    without = {"MCP_HOOKS_SECRET_KEY": ""}
+    monkeypatch.setenv("MCP_HOOKS_SECRET_KEY", "the server's own key, of 32 characters or more")
+    async with project.hooks() as hooks:
+        assert (await project.run("events", env=without)).returncode == 0
+        made = await hooks.subscriptions.create(ANN, receiver.url, None, Options(events="*"))
+    (key_file := project.database.with_suffix(".db.key")).unlink()
+    assert (await project.run("approvals", "list", env=without)).returncode == 0
+    assert ((await project.run("worker", env=without)).returncode, key_file.exists()) == (2, False)
+    async with project.hooks() as hooks:
+        assert (await hooks.subscriptions.test(ANN, made["id"]))["ok"]
+
+
+async def test_a_stop_waits_for_a_locked_database(project):
+    await project.emit(0)
+    with project.sqlite() as other:
+        async with project.hooks() as hooks:
+            other.execute("BEGIN IMMEDIATE")
+            await hooks.emit("test.tick")
+            asyncio.get_running_loop().call_later(0.3, other.rollback)
+    assert hooks.stats.events == {"test.tick": 1}
+
+
+async def test_a_database_deleted_under_a_running_process_is_reported(project, monkeypatch, caplog):
+    monkeypatch.setattr("mcp_hooks.store.sqlite._WATCH_SECONDS", 0.01)
+    async with project.hooks():
+        project.database.unlink()
+        assert await eventually(lambda: "was deleted or replaced" in caplog.text)

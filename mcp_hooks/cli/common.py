@@ -65,7 +65,9 @@ def with_hooks(*, check_key: bool = True) -> Callable[[Callable[..., Coroutine[A
             from mcp_hooks.hooks import Hooks
 
             async def run() -> None:
-                async with Hooks(load_config(config_path)).open(check_key=check_key) as hooks:
+                # A shell often lacks the key that a server was given, and most commands do not need it.
+                config = load_config(config_path)
+                async with Hooks(config).open(check_key=check_key and config.secret_key is not None) as hooks:
                     await function(hooks, **arguments)
 
             asyncio.run(run())

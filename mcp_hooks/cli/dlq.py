@@ -82,6 +82,7 @@ async def retry(hooks: "Hooks", ids: tuple[int, ...], subscription: str | None, 
         queued = await hooks.deliveries.redeliver(OPERATOR, chosen, ids=ids or None, progress=advance)
     advice = " A running server sends them now; without one, run `mcp-hooks worker --drain`." if queued else ""
     output.say(f"Queued {counted(queued, 'delivery', 'deliveries')}.{advice}")
+    await hooks.subscriptions.warn_of_pauses()
 
 
 @dlq.command()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcp_hooks.cli import output
-from mcp_hooks.cli.common import config_option, json_option, load_config
+from mcp_hooks.cli.common import config_option, json_option, load_config, report_subscribers
 from mcp_hooks.errors import HooksError
 from mcp_hooks.signatures import new_secret
 
@@ -72,6 +72,7 @@ def check(config_path: str | None, as_json: bool) -> None:
 
     config = load_config(config_path, warn=False)
     config.settings.http.refuse_if_open()
+    report_subscribers(config)
     entries = list(_entries(config))
     if as_json:
         output.print_json(entries)

@@ -1,6 +1,7 @@
 """Reads the `servers` and `webhooks` entries. A bad one is left out with a warning, and the rest run."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from mcp_hooks.config.document import is_comment
-from mcp_hooks.config.models import ServerEntry, WebhookEntry
+from mcp_hooks.config.models import ServerEntry, WebhookEntry, filled_in
 from mcp_hooks.config.settings import Problem
-from mcp_hooks.config.variables import Variables, read_dotenv
+from mcp_hooks.config.variables import Variables, names_in, path_in, read_dotenv
 from mcp_hooks.delivery.formats import FORMATS
 from mcp_hooks.delivery.guard import host_of, literal_address, parse_url, zone
 from mcp_hooks.delivery.subscription import Endpoint, Subscription, default_format, derive_keys
 from mcp_hooks.errors import HooksError, explain, suggest
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.redaction import origin
+from mcp_hooks.signatures import STANDARD_PREFIX
 
 
 def unset_sentence(names: Iterable[str]) -> str:
@@ -27,6 +29,15 @@ def _cause(error: Exception) -> str:
     return explain(error) if isinstance(error, ValidationError) else str(error)
 
 
+def _secrets(entry: WebhookEntry) -> list[str]:
+    """Blanks around a `whsec_` secret are a slip. In any other they may be part of it."""
+    given = filter(None, entry.secret if isinstance(entry.secret, list) else [entry.secret])
+    try:
+        return [filled_in(each.strip() if each.strip().startswith(STANDARD_PREFIX) else each) for each in given]
+    except ValueError as error:
+        raise HooksError(f"secret {error}.") from None
+
+
 class Entries:
     def __init__(self, variables: Variables, folder: Path, problems: list[Problem]) -> None:
         self._variables = variables
@@ -35,7 +46,7 @@ class Entries:
         self._catalogue = Catalogue()
         self.servers: dict[str, ServerEntry] = {}
         self.subscribers: dict[str, Subscription] = {}
-        self.signing_secrets: set[str] = set()
+        self._unnamed_urls: list[Any] = []
 
     def add_servers(self, key: str, block: Any) -> None:
         if not isinstance(block, dict):
@@ -53,6 +64,7 @@ class Entries:
     def add_webhooks(self, block: Any) -> None:
         if not isinstance(block, list):
             return self._warn("'webhooks' is left out: it must be a list, with each subscriber inside [ ].")
+        self._unnamed_urls = [raw.get("url") for raw in block if isinstance(raw, dict) and not raw.get("name")]
         for index, raw in enumerate(block):
             name = raw.get("name") if isinstance(raw, dict) else None
             label = f"Subscriber '{name}'" if name else f"Subscriber webhooks[{index}]"
@@ -76,9 +88,9 @@ class Entries:
             raise HooksError(f"{unset_sentence(unset)}.")
         entry = ServerEntry.model_validate(expanded)
         if entry.cwd:
-            entry.cwd = str(self._folder / Path(entry.cwd).expanduser())
+            entry.cwd = str(path_in(self._folder, entry.cwd))
         if entry.envFile:
-            entry.env = read_dotenv(self._folder / entry.envFile) | entry.env
+            entry.env = read_dotenv(path_in(self._folder, entry.envFile)) | entry.env
         if not entry.disabled:
             self.servers[name] = entry
 
@@ -86,26 +98,40 @@ class Entries:
         if not isinstance(raw, dict):
             raise HooksError("it must be an object with a url and events.")
         for key in [key for key in raw if key not in WebhookEntry.model_fields and not is_comment(key)]:
-            self._warn(f"{label}: the unknown key '{key}' is ignored.{suggest(key, WebhookEntry.model_fields)}")
-        unset: list[str] = []
-        fields = {key: value for key, value in raw.items() if key in WebhookEntry.model_fields and value is not None}
-        entry = WebhookEntry.model_validate(self._variables.expand(fields, unset))
+            self._warn(f"{label}: the unknown key '{key}' is ignored.{suggest(key, WebhookEntry.model_fields, 0.6)}")
+        entry, unset = self._read_webhook(raw)
+        if entry.disabled:
+            return
         entry.events = self._known_events(label, entry.events)
         self._catalogue.check_match(entry.events, entry.match)
-        secrets = [secret for secret in (entry.secret if isinstance(entry.secret, list) else [entry.secret]) if secret]
-        if not secrets and "${" in str(raw.get("secret")) and ":-" not in str(raw["secret"]):
-            unset.append(str(raw["secret"]).strip("${}"))  # Set to nothing: sending unsigned would be a surprise.
+        secrets = [] if unset else _secrets(entry)
         entry.format = entry.format or default_format(secrets[0] if secrets else None, "evokore")
-        subscription_id = entry.name or self._derived_id(raw["url"])
+        subscription_id = entry.name or self._derived_id(label, raw)
         if subscription_id in self.subscribers:
             raise HooksError("an earlier subscriber has the same name.")
         held = unset_sentence(unset) if unset else None
         if held:
             self._warn(f"{label} is held: {held}. Its events are queued until a start that has it.")
         endpoint = None if held else self._endpoint(label, entry, secrets)
-        self.signing_secrets.update(() if held else secrets)
-        target = "(not known yet)" if held and "${" in origin(entry.url) + entry.url[:2] else origin(entry.url)
+        target = (
+            "(not known yet)" if held and ("${" in origin(entry.url) or "://" not in entry.url) else origin(entry.url)
+        )
         self.subscribers[subscription_id] = Subscription(subscription_id, "config", entry, target, endpoint, held=held)
+
+    def _read_webhook(self, raw: dict[str, Any]) -> tuple[WebhookEntry, list[str]]:
+        """The entry, and the variables that its endpoint lacks. Without the rest, nothing could be queued for it."""
+        fields = {key: value for key, value in raw.items() if key in WebhookEntry.model_fields and value is not None}
+        endpoint = {key: fields.pop(key) for key in ("url", "secret", "headers") if key in fields}
+        unset: list[str] = []
+        expanded = self._variables.expand(fields, unset)
+        if unset:
+            raise HooksError(f"{unset_sentence(unset)}.")
+        entry = WebhookEntry.model_validate(expanded | self._variables.expand(endpoint, unset))
+        # One that is set to nothing counts as unset here, since sending unsigned would be a surprise.
+        for key, value in [("url", entry.url), ("secret", entry.secret)]:
+            if not any(value or ()) and ":-" not in str(raw.get(key)):
+                unset += sorted(names_in(raw.get(key)))
+        return entry, unset
 
     def _known_events(self, label: str, patterns: list[str]) -> list[str]:
         # A name with a dot is a plugin's, and is checked once the plugins are loaded.
@@ -134,8 +160,13 @@ class Entries:
             self._warn(f"{label} has no secret, so its deliveries are unsigned.", drops=False)
         return Endpoint(entry.url.strip(), keys, entry.headers)
 
-    def _derived_id(self, url: str) -> str:
-        base = "webhook-" + hashlib.sha256(url.strip().encode(errors="replace")).hexdigest()[:10]
+    def _derived_id(self, label: str, raw: dict[str, Any]) -> str:
+        identity = raw["url"].strip()
+        if self._unnamed_urls.count(raw["url"]) > 1:
+            # Not by position, or deleting one entry would hand its backlog to the next.
+            identity += json.dumps({key: value for key, value in raw.items() if key != "secret"}, sort_keys=True)
+            self._warn(f"{label} shares its URL. Give it a name, so that an edit keeps its backlog.", drops=False)
+        base = "webhook-" + hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:10]
         names = (base if number == 1 else f"{base}-{number}" for number in range(1, len(self.subscribers) + 2))
         return next(name for name in names if name not in self.subscribers)
 

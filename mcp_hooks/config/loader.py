@@ -1,22 +1,20 @@
 """Finds the config and puts it together. Whatever would leave the server running open stops the start."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from platformdirs import user_state_path
 from pydantic import BaseModel, ValidationError
 
+from mcp_hooks.config import secrets
 from mcp_hooks.config.document import is_comment, read_document
 from mcp_hooks.config.entries import Entries, unset_sentence
 from mcp_hooks.config.models import ConfigFile, Settings, Token
 from mcp_hooks.config.settings import Config, Problem
-from mcp_hooks.config.variables import Variables, names_in
+from mcp_hooks.config.variables import Variables, path_in
 from mcp_hooks.errors import ConfigError, HooksError, explain, nearest, suggest
-from mcp_hooks.events.redaction import origin
-from mcp_hooks.events.secret_names import SecretNames
 
 DEFAULT_NAME = "mcp.config.json"
 _GUARDING = ("permissions", "approvals", "subscriptions", "redaction", "http")
@@ -41,26 +39,29 @@ def load(path: str | os.PathLike[str] | None = None, *, wrap: bool = False, webh
             entries.add_webhook("--webhook (MCP_HOOKS_SECRET)", {"url": webhook, "events": "*", "secret": secret})
         except HooksError as error:
             raise ConfigError(f"--webhook: {error}") from None
-    database = _database(file, settings, variables)
+    database, plugins_dir = _database(file, settings, variables), path_in(folder, settings.plugins_dir)
+    if settings.plugins_dir != "plugins" and not plugins_dir.is_dir():
+        problems.append(Problem(f"plugins_dir {plugins_dir} is not a folder."))
     return Config(
         path=file,
+        wrap=wrap,
         settings=settings,
         servers=entries.servers,
         subscribers=list(entries.subscribers.values()),
         database=database,
-        plugins_dir=folder / Path(settings.plugins_dir).expanduser() if file else None,
+        plugins_dir=plugins_dir if file else None,
         enabled=_enabled(variables),
         agent_id=variables.get("MCP_HOOKS_AGENT_ID"),
         secret_key=_secret_key(variables, database),
-        secrets=set(filter(None, _secrets(document, settings, entries, variables, database))),
-        private_variables=_private_variables(document, variables),
+        secrets=secrets.held_by(document, settings, entries, variables, database),
+        private_variables=secrets.private_variables(document, variables),
         problems=problems,
     )
 
 
 def find(path: str | os.PathLike[str] | None, wrap: bool) -> Path | None:
     if given := path or os.environ.get("MCP_HOOKS_CONFIG"):
-        return Path(given).expanduser().absolute()
+        return path_in(Path.cwd(), os.fspath(given))
     return Path(DEFAULT_NAME).absolute() if not wrap and Path(DEFAULT_NAME).exists() else None
 
 
@@ -69,6 +70,8 @@ def _settings(file: Path | None, document: dict[str, Any], variables: Variables,
     for key in [key for key in document if key not in known]:
         if nearest(key.strip(), known, cutoff=0.7) in _GUARDING:
             raise ConfigError(f"{file}: unknown key '{key}'.{suggest(key.strip(), known)}")
+        if home := next((block for block in _GUARDING if key in type(getattr(Settings(), block)).model_fields), None):
+            raise ConfigError(f"{file}: '{key}' belongs inside '{home}'.")
         if not is_comment(key):
             problems.append(Problem(f"The unknown key '{key}' is ignored.{suggest(key, known)}"))
     blocks = {}
@@ -123,7 +126,7 @@ def _database(file: Path | None, settings: Settings, variables: Variables) -> Pa
     if "://" in given or given == ":memory:":
         raise ConfigError("database must be the path of a file, or a URL that starts with postgresql://.")
     relative_to = file.parent if file and not os.environ.get("MCP_HOOKS_DB") else Path.cwd()
-    return relative_to / Path(given).expanduser()
+    return path_in(relative_to, given)
 
 
 def _secret_key(variables: Variables, database: Path | str) -> str | None:
@@ -134,37 +137,3 @@ def _secret_key(variables: Variables, database: Path | str) -> str | None:
     if key is not None and len(key) < _SHORTEST_KEY:
         raise ConfigError(f"MCP_HOOKS_SECRET_KEY is too short. Use {advice}.")
     return key
-
-
-def _secrets(
-    document: dict[str, Any], settings: Settings, entries: Entries, variables: Variables, database: Path | str
-) -> Iterator[str | None]:
-    names = SecretNames(settings.redaction.keys, settings.redaction.allow_keys)
-
-    def named(values: Mapping[str, str]) -> Iterator[str]:
-        for name, value in values.items():
-            if names.is_secret(name):
-                yield from (value, value.removeprefix("Bearer ").removeprefix("Basic "))
-
-    yield from entries.signing_secrets
-    yield from (entry.token for entry in settings.http.tokens.values())
-    yield settings.subscriptions.hmac_secret
-    used = names_in(document) | {"MCP_HOOKS_SECRET", "MCP_HOOKS_SECRET_KEY"}
-    yield from named({name: variables.values.get(name, "") for name in used})
-    for server in entries.servers.values():
-        yield from named(server.env | server.headers)
-    for endpoint in filter(None, (subscriber.endpoint for subscriber in entries.subscribers.values())):
-        yield from named(endpoint.headers)
-        yield endpoint.url if endpoint.url.rstrip("/") != origin(endpoint.url) else None
-    if isinstance(database, str):
-        yield unquote(database.partition("://")[2].rpartition("@")[0].partition(":")[2])
-
-
-def _private_variables(document: dict[str, Any], variables: Variables) -> set[str]:
-    webhooks = document["webhooks"] if isinstance(document.get("webhooks"), list) else []
-    signing = [entry.get("secret") for entry in webhooks if isinstance(entry, dict)]
-    signing += [document.get("subscriptions", {}).get("hmac_secret"), document.get("http", {}).get("tokens")]
-    # A webhook's URL or header can be a secret too, but a port or a home folder used in one is not.
-    is_secret = SecretNames().is_secret
-    others = names_in([webhooks, document.get("database")])
-    return names_in(signing) | {name for name in others if is_secret(name) or "://" in (variables.get(name) or "")}

@@ -30,11 +30,30 @@ def _url(text: str) -> str:
 
 
 def _pattern(text: str) -> str:
+    if "\b" in text:
+        raise ValueError("has a backspace; in JSON, write each backslash twice")
     try:
         re.compile(text)
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise ValueError(f"not a regular expression ({error})") from None
     return text
+
+
+def filled_in(secret: str) -> str:
+    """A variable in a form that is not expanded would itself become the secret, and one that anyone can guess."""
+    if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*|%\w+%|\$\{.*\}", secret):
+        raise ValueError("is a variable in a form that is not expanded; write ${NAME}")
+    return secret
+
+
+def _host(text: str) -> str:
+    if "/" in text or text.count(":") == 1:
+        raise ValueError("must be a host name or a glob, without a scheme, port or path")
+    return text.strip("[]") if ":" in text else text
+
+
+def _without_comments(rules: Any) -> Any:
+    return {k: v for k, v in rules.items() if not k.startswith(("//", "#"))} if isinstance(rules, dict) else rules
 
 
 def _hex(text: str) -> str:
@@ -124,11 +143,14 @@ class WebhookEntry(Options):
     url: str
     secret: Text | list[Text] | None = Field(default=None, description="A list, newest first, is for rotation.")
     headers: Headers = Field(default={}, description="Sent with every delivery.")
+    disabled: bool = False
 
 
 class Permissions(Block):
     default: Level = "allow"
-    rules: dict[Trimmed, Level] = Field(default={}, description="Tool names or globs to levels.")
+    rules: Annotated[dict[Trimmed, Level], BeforeValidator(_without_comments)] = Field(
+        default={}, description="Tool names or globs to levels."
+    )
 
 
 class Approvals(Block):
@@ -141,7 +163,9 @@ class Subscriptions(Block):
 
     allow_loopback: bool | None = Field(default=None, description="On by default, unless `http.host` is not loopback.")
     allow_private_networks: bool = False
-    allowed_hosts: list[Trimmed] | None = Field(default=None, description="Host names or globs. Null allows any.")
+    allowed_hosts: list[Annotated[Trimmed, AfterValidator(_host)]] | None = Field(
+        default=None, description="Host names or globs. Null allows any."
+    )
     hmac_secret: Annotated[str, AfterValidator(_hex)] | None = Field(
         default=None, description="Hex. Signs for subscriptions that give no secret."
     )
@@ -159,7 +183,7 @@ class Delivery(Block):
 
 
 class Token(Block):
-    token: Trimmed
+    token: Annotated[Trimmed, AfterValidator(filled_in)]
     admin: bool = False
 
 

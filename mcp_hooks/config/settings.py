@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_hooks.config.models import ServerEntry, Settings
-from mcp_hooks.delivery.guard import Guard, is_loopback_host
+from mcp_hooks.delivery.guard import Guard
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.redaction import Redactor
 
@@ -19,6 +19,7 @@ class Problem:
 @dataclass(kw_only=True)
 class Config:
     path: Path | None
+    wrap: bool
     settings: Settings
     servers: dict[str, ServerEntry]
     subscribers: list[Subscription]
@@ -33,6 +34,8 @@ class Config:
     private_variables: set[str]
     """Variables that children do not inherit."""
     problems: list[Problem]
+    exposed: bool = False
+    """Whether this process serves MCP beyond loopback."""
 
     def redactor(self) -> Redactor:
         rules = self.settings.redaction
@@ -40,9 +43,9 @@ class Config:
 
     def guard(self) -> Guard:
         rules = self.settings.subscriptions
-        loopback = is_loopback_host(self.settings.http.host) if rules.allow_loopback is None else rules.allow_loopback
+        loopback = not self.exposed if rules.allow_loopback is None else rules.allow_loopback
         hosts = None if rules.allowed_hosts is None else [host.lower().rstrip(".") for host in rules.allowed_hosts]
-        return Guard(loopback, rules.allow_private_networks, hosts)
+        return Guard(loopback, rules.allow_private_networks, hosts, loopback_is_set=rules.allow_loopback is not None)
 
     @property
     def database_label(self) -> str:

@@ -19,6 +19,10 @@ def read_dotenv(path: Path) -> dict[str, str]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def path_in(folder: Path, text: str) -> Path:
+    return folder / os.path.expanduser(text)  # noqa: PTH111 (Path's own raises for a name such as ~data)
+
+
 def names_in(value: Any) -> set[str]:
     return {match["name"] for match in _VARIABLE.finditer(str(value))}
 

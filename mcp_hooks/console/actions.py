@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.summary import counted
 from mcp_hooks.hooks import Hooks
@@ -32,7 +33,12 @@ async def redeliver_one(hooks: Hooks, fields: Fields, who: str) -> Done:
 
 
 async def redeliver_many(hooks: Hooks, fields: Fields, who: str) -> Done:
-    return _queued(await hooks.deliveries.redeliver(OPERATOR, fields.get("subscription") or None))
+    chosen = fields.get("subscription") or None
+    if unknown := fields.keys() - {"subscription", "csrf", "next"}:  # Ignoring it would redeliver for everyone.
+        raise HooksError(f"Unknown field '{min(unknown)}'. Give `subscription`, or nothing for all.")
+    if chosen and chosen not in [view["id"] for view in await hooks.subscriptions.list(OPERATOR)]:
+        raise HooksError("There is no such subscription.")
+    return _queued(await hooks.deliveries.redeliver(OPERATOR, chosen))
 
 
 def _queued(count: int) -> Done:

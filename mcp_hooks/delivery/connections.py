@@ -10,6 +10,7 @@ from functools import cached_property
 import httpx2
 
 from mcp_hooks.delivery.guard import Guard, host_of
+from mcp_hooks.delivery.subscription import Endpoint
 from mcp_hooks.version import __version__
 
 _REMEMBER_SECONDS = 5
@@ -42,24 +43,25 @@ class Connections:
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._routes: dict[tuple[httpx2.URL, bool], _Route] = {}
+        self._routes: dict[tuple[str, bool, bool], _Route] = {}
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
         return httpx2.create_ssl_context()
 
     async def post(
-        self, url: httpx2.URL, headers: Mapping[str, str], body: bytes, *, trusted: bool, timeout: float
+        self, endpoint: Endpoint, headers: Mapping[str, str], body: bytes, *, trusted: bool, timeout: float
     ) -> httpx2.Response:
         """The caller reads and closes the response, and enforces `timeout` on the whole."""
-        route = self._routes.get((url, trusted))
+        url, key = endpoint.parsed, (endpoint.url, trusted, endpoint.loopback)
+        route = self._routes.get(key)
         if route is None:
             # Loading the trust store takes a while, and plain http never uses the context.
             context = self._tls if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            route = self._routes[url, trusted] = _Route(url, context)
+            route = self._routes[key] = _Route(url, context)
         route.busy_until = time.monotonic() + timeout
         if time.monotonic() > route.checked_until:
-            addresses = await self._guard.addresses(url, trusted=trusted)
+            addresses = await self._guard.as_subscribed(endpoint.loopback).addresses(url, trusted=trusted)
             checked = [url.copy_with(host=address, username=None, password=None) for address in addresses]
             route.checked = sorted(checked, key=lambda address: address not in route.checked[:1])
             route.checked_until = time.monotonic() + _REMEMBER_SECONDS

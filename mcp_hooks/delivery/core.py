@@ -14,7 +14,7 @@ from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.events.event import Event, EventFactory
-from mcp_hooks.store import deliveries, queue, subscriptions
+from mcp_hooks.store import deliveries, keys, queue, subscriptions
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.times import now
@@ -55,6 +55,11 @@ class Core:
             self.stats.events[event.type] += 1
             self.on_event(event)
 
+    def save(self, tx: Tx, subscription: Subscription) -> None:
+        """Store a caller's subscription, with its endpoint encrypted."""
+        keys.claim(tx, self.vault)
+        subscriptions.save(tx, subscription.columns(self.vault))
+
     async def declare(self) -> None:
         """Give the config's subscribers their rows. One whose endpoint was corrected has its backlog tried at once."""
 
@@ -63,7 +68,9 @@ class Core:
             for declared, record in self.registry.stale_declarations(tx):
                 columns = declared.columns(self.vault)
                 subscriptions.save(tx, columns)
-                if record and record.fingerprint != columns["fingerprint"]:
+                # A fingerprint under another key says nothing about the endpoint.
+                comparable = record and (record.fingerprint or self.vault.key_id).startswith(self.vault.key_id)
+                if record and comparable and record.fingerprint != columns["fingerprint"]:
                     corrected.append(declared.id)
                     if record.paused == GONE:
                         subscriptions.set_paused(tx, declared.id, None)

@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Literal
 
@@ -103,6 +103,12 @@ class Guard:
     allow_private_networks: bool = False
     allowed_hosts: Sequence[str] | None = None
     resolver: Resolver = look_up
+    loopback_is_set: bool = True
+    """False if `allow_loopback` only follows where this process listens."""
+
+    def as_subscribed(self, loopback_was_allowed: bool) -> "Guard":
+        """Unless the config says, a subscription keeps the rule of the process that took it, whichever one sends."""
+        return self if self.loopback_is_set else replace(self, allow_loopback=loopback_was_allowed)
 
     async def addresses(self, url: httpx2.URL, *, trusted: bool) -> list[str]:
         """The checked addresses to connect to. `trusted` is for the operator's URLs.

@@ -66,6 +66,12 @@ class Journal:
         finally:
             timer.cancel()
 
+    async def flush(self) -> None:
+        """Wait until everything is committed, however long the database takes."""
+        while self._buffer:
+            self._bell.ring()
+            await asyncio.sleep(0.005)
+
     async def run(self, database: Database, publish: Publish) -> None:
         self._home = asyncio.get_running_loop(), threading.get_ident()
         try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 # A receiver that refuses connections fails at once, and a large backlog would spin through it at full speed.
 _PACE_AFTER_FAILURES = 20
 _PACE_SECONDS = 0.01
+_STALLED_SECONDS = 0.5
 
 
 @dataclass(slots=True)
@@ -19,13 +20,24 @@ class Lane:
     ordered: bool = False
     failures: int = 0
     rests_until: float = 0
+    moved_at: float = 0
+    """When an attempt last started or ended."""
 
     @property
     def ready_at(self) -> float:
         return max(self.due_at, self.rests_until)
 
+    def started(self, now: float) -> None:
+        self.in_flight += 1
+        self.moved_at = now
+
+    def slots_held(self, fair: int, now: float) -> int:
+        """A receiver that has begun to hang holds no more of the pool than its share."""
+        return max(1, min(self.in_flight, fair) if now > self.moved_at + _STALLED_SECONDS else self.in_flight)
+
     def finished(self, succeeded: bool, now: float) -> None:
         self.in_flight -= 1
+        self.moved_at = now
         self.proven = succeeded
         self.failures = 0 if succeeded else self.failures + 1
         if self.failures >= _PACE_AFTER_FAILURES:
@@ -37,8 +49,8 @@ class Lane:
 def share(lanes: dict[str, Lane], concurrency: int, now: float) -> dict[str, int]:
     """How many attempts each lane may start. One with none in flight may always start one."""
     pooled = [lane for lane in lanes.values() if lane.proven and (lane.in_flight or lane.ready_at <= now)]
-    free = concurrency - sum(max(lane.in_flight, 1) for lane in pooled)
     fair = max(1, concurrency // max(1, len(pooled)))
+    free = concurrency - sum(lane.slots_held(fair, now) for lane in pooled)
     grants = {}
     for subscription_id, lane in lanes.items():
         if lane.ready_at > now:

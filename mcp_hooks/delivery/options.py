@@ -1,8 +1,8 @@
 """The settings that a subscription has, whichever door it came through. None of them is secret."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from mcp_hooks.delivery.formats import FORMATS
 from mcp_hooks.errors import suggest
@@ -54,6 +54,12 @@ class Options(BaseModel):
     timeout: Seconds | None = Field(default=None, gt=0, description="Seconds that one attempt may take.")
     ordered: bool = Field(default=False, description="One delivery at a time, in order of emission.")
     sign_timestamp: bool = Field(default=True, description="False signs the body alone (`evokore`, `ai-memory`).")
+
+    @model_validator(mode="after")
+    def _ack_needs_an_id(self) -> Self:
+        if self.require_ack and self.format and FORMATS[self.format].scheme is None:
+            raise ValueError(f"the {self.format} format sends no id to acknowledge; leave require_ack out")
+        return self
 
     def to_filter(self) -> Filter:
         return Filter(self.events, self.match, self.namespace_filter, self.agent_filter)

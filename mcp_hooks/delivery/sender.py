@@ -64,7 +64,7 @@ async def post(
         with anyio.fail_after(timeout) as limit:
             trusted = subscription.kind == "config"
             headers = {**endpoint.headers, **headers}
-            response = await connections.post(endpoint.parsed, headers, body, trusted=trusted, timeout=timeout)
+            response = await connections.post(endpoint, headers, body, trusted=trusted, timeout=timeout)
             try:
                 _judge_status(outcome, response)
                 if decided := bool(outcome.error) or not needs_reply:

@@ -3,7 +3,7 @@
 import base64
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,8 @@ class Endpoint:
     """Newest first."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     older_keys_until: float | None = None
+    loopback: bool = False
+    """Whether loopback was allowed when a caller subscribed."""
 
     @cached_property
     def parsed(self) -> httpx2.URL:
@@ -40,16 +42,17 @@ class Endpoint:
         return self.keys[:1] if self.older_keys_until and time.time() > self.older_keys_until else self.keys
 
     def rotated(self, key: bytes) -> "Endpoint":
-        return Endpoint(self.url, [key, *self.keys[:1]], self.headers, time.time() + ROTATION_SECONDS)
+        return replace(self, keys=[key, *self.keys[:1]], older_keys_until=time.time() + ROTATION_SECONDS)
 
     def to_json(self) -> dict[str, Any]:
         keys = [base64.b64encode(key).decode() for key in self.keys]
-        return {"url": self.url, "keys": keys, "headers": dict(self.headers), "older_keys_until": self.older_keys_until}
+        rest = {"headers": dict(self.headers), "older_keys_until": self.older_keys_until, "loopback": self.loopback}
+        return {"url": self.url, "keys": keys, **rest}
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Endpoint":
         keys = [base64.b64decode(key) for key in value["keys"]]
-        return cls(value["url"], keys, value["headers"], value["older_keys_until"])
+        return cls(value["url"], keys, value["headers"], value["older_keys_until"], value["loopback"])
 
 
 def default_format(secret: str | None, otherwise: str) -> str:
@@ -115,6 +118,6 @@ class Subscription:
             "options": self.options.model_dump_json(include=set(Options.model_fields)),
             "target": self.target,
             "endpoint": None if self.kind == "config" else vault.seal(secret_half),
-            "fingerprint": vault.digest(secret_half) if secret_half and self.kind == "config" else None,
+            "fingerprint": vault.key_id + vault.digest(secret_half) if secret_half and self.kind == "config" else None,
             "expires_at": self.expires_at,
         }

@@ -162,7 +162,7 @@ class Worker:
         for delivery in deliveries:
             if delivery.id not in self._leased:  # It is, if the database was away for longer than a lease.
                 self._leased.add(delivery.id)
-                lane.in_flight += 1
+                lane.started(time.time())
                 self._attempts.start(self._attempt(lane, subscription, delivery))
 
     async def _attempt(self, lane: Lane, subscription: Subscription, delivery: Delivery) -> None:

@@ -13,8 +13,11 @@ from mcp_hooks.events.limits import fit
 from mcp_hooks.events.models import Payload
 from mcp_hooks.events.redaction import Redaction, Redactor
 
-# Made here, and so free of secrets. Skipping them halves the cost of redacting a small event.
-_OWN_FIELDS = frozenset({"call_id", "source", "approval_id", "tokenPrefix", "approval_url", "expires_at"})
+# Names and ids, which filters choose by. A password that is also a server's name must not hide that server's events.
+_OWN_FIELDS = frozenset(
+    {"tool", "server", "plugin", "namespace", "to_namespace", "subscription_id", "event_type", "source"}
+    | {"call_id", "approval_id", "tokenPrefix", "approval_url", "expires_at", "cancelled", "is_error", "duration_ms"}
+)
 
 
 @dataclass

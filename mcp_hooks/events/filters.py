@@ -28,7 +28,7 @@ def event_names(value: str | Iterable[str]) -> list[str]:
 
 def as_text(value: Any) -> str:
     """Values are compared as text, so that `true` and `"true"` choose the same events."""
-    return value if isinstance(value, str) else json.dumps(value)
+    return json.dumps(value) if not isinstance(value, str) else value.lower() if value in ("True", "False") else value
 
 
 def field_text(data: Any, path: str) -> str | None:

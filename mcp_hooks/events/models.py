@@ -6,6 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 BUILT_IN: dict[str, type["Payload"]] = {}
 
+POLL_TOOL = "memory_events_poll"
+"""Its own events reach no poll by that tool and no listener, or each poll would wake the next."""
+
 Source = Literal["builtin", "native", "plugin", "proxied", "unknown"]
 
 

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 from pydantic_core import to_jsonable_python
 
 from mcp_hooks.events.limits import CUT, MAX_BODY_BYTES, MAX_DEPTH, to_json
-from mcp_hooks.events.secret_names import SecretNames
-from mcp_hooks.events.secret_spans import SecretFinder, Span, occurrences, spellings
+from mcp_hooks.events.named_values import Span
+from mcp_hooks.events.secret_names import SecretNames, is_header_name
+from mcp_hooks.events.secret_spans import SecretFinder, occurrences, spellings
 
 REDACTED = "[REDACTED]"
 
@@ -21,8 +22,8 @@ _MOST_TAKEN = 1000
 # Text this far in can never be sent, so it is not searched. A secret that the cut splits goes with the margin.
 _LONGEST_TEXT = 4 * MAX_BODY_BYTES
 _MARGIN = 16 * 1024
-_LABELS = ("name", "key", "Name", "Key")
-_LABELLED = ("value", "Value")
+_LABELS = ("name", "key", "Name", "Key", "ParameterKey")
+_LABELLED = frozenset({"value", "Value", "ParameterValue"})
 
 
 def origin(url: str) -> str:
@@ -100,21 +101,24 @@ class Redaction:
         spans = self._find(text)
         if also:
             text, spans = self._replace(text, [*spans, *occurrences(text, also)]), []
-        if text.startswith(("{", "[")) and (rewritten := self._embedded_json(text, depth)):
+        if text.lstrip().startswith(("{", "[")) and (rewritten := self._embedded_json(text, depth)):
             # Patterns and the config's secrets may span several values, so they get their turn too.
             return self._replace(
                 rewritten, [s for s in self._find(rewritten) if REDACTED[:-1] not in _at(rewritten, s)]
             )
         return self._replace(text, spans) if spans else text
 
+    def taken(self) -> set[str]:
+        return set(_leaves(self._taken))
+
     def error(self, text: str) -> str:
-        taken = {leaf for leaf in _leaves(self._taken) if len(leaf) >= _SHORTEST_TAKEN}
+        taken = {leaf for leaf in self.taken() if len(leaf) >= _SHORTEST_TAKEN}
         if len(taken) > _MOST_TAKEN:  # Looking for each would take more than linear time.
             return REDACTED
         return self.text(text, also={spelling for leaf in taken for spelling in spellings(leaf)})
 
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
-        labelled = ("value" in mapping or "Value" in mapping) and any(
+        labelled = not _LABELLED.isdisjoint(mapping) and any(
             isinstance(label := mapping.get(key), str) and self._is_secret(label) for key in _LABELS
         )
         clean: dict[str, Any] = {}
@@ -128,6 +132,8 @@ class Redaction:
         return clean
 
     def _sequence(self, items: list[Any] | tuple[Any, ...], depth: int) -> list[Any]:
+        if len(items) == 2 and isinstance(items[0], str) and self._is_secret(items[0]) and is_header_name(items[0]):
+            return [self.text(items[0]), self._mask(items[1])]
         clean, after_flag = [], False
         for item in items:
             is_flag = isinstance(item, str) and item.startswith("--")

@@ -16,6 +16,11 @@ _HARMLESS = re.compile(
 )
 
 
+def is_header_name(name: str) -> bool:
+    """Headers come as pairs of strings, which a list of plain words such as ["token", "user"] is not."""
+    return re.fullmatch(r"(?i)\w+(-\w+)+|authorization|cookie", name[:100]) is not None
+
+
 class SecretNames:
     def __init__(self, extra: Iterable[str] = (), allowed: Iterable[str] = ()) -> None:
         self._extra = [word.lower() for word in extra]

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from mcp_hooks.config import Config, load
 from mcp_hooks.delivery.core import Core
-from mcp_hooks.errors import HooksError
+from mcp_hooks.errors import ConfigError
 from mcp_hooks.logs import log
 
 
@@ -22,20 +22,24 @@ class Corrections:
         if not (self._config.path and self._current) or (modified := self._modified()) == self._seen:
             return
         try:
-            fresh = await asyncio.to_thread(load, self._config.path)
-        except HooksError as error:
+            await self._take(await asyncio.to_thread(load, self._config.path, wrap=self._config.wrap))
+        except ConfigError as error:
             log.warning("The edited config is not used: %s", error)
-        else:
-            changed = [each for each in fresh.subscribers if self._current.get(each.id, each) != each and not each.held]
-            if changed:
-                self._config.secrets |= fresh.secrets
-                self._core.factory.redactor = self._config.redactor()
-                self._core.registry.redeclare(changed)
-                await self._core.declare()
-            for subscriber in changed:
-                self._current[subscriber.id] = subscriber
-                log.info("Subscriber '%s' was edited, and now sends to %s.", subscriber.id, subscriber.target)
         self._seen = modified
+
+    async def _take(self, fresh: Config) -> None:
+        # A misspelt key could otherwise turn signing off without a word.
+        if new := [each.message for each in fresh.problems if each.drops and each not in self._config.problems]:
+            raise ConfigError(" ".join(new))
+        changed = [each for each in fresh.subscribers if self._current.get(each.id, each) != each and not each.held]
+        if changed:
+            self._config.secrets |= fresh.secrets
+            self._core.factory.redactor = self._config.redactor()
+            self._core.registry.redeclare(changed)
+            await self._core.declare()
+        for subscriber in changed:
+            self._current[subscriber.id] = subscriber
+            log.info("Subscriber '%s' was edited, and now sends to %s.", subscriber.id, subscriber.target)
 
     def _modified(self) -> list[int]:
         times = []

@@ -100,7 +100,7 @@ class EventWebhooks:
         """Creates or refreshes. The cursor counts only if there is no live subscription."""
         core, its_id = self._core, subscription_id(caller, url, options)
         await core.guard.check(parse_url(url))
-        endpoint = Endpoint(url.strip(), [key], {"X-MCP-Subscription-Id": its_id})
+        endpoint = Endpoint(url.strip(), [key], {"X-MCP-Subscription-Id": its_id}, loopback=core.guard.allow_loopback)
         wanted = Subscription(its_id, "events", options, origin(url), endpoint, caller, expires_at=expires_at)
         known = (await core.database.read(core.registry.current)).by_id
         if not any(_vouches_for(other, wanted) for other in known.values()):
@@ -121,9 +121,17 @@ class EventWebhooks:
         return found is not None and not found.lapsed
 
     async def end_for_plugin(self, prefix: str) -> None:
-        for subscription in (await self._core.database.read(self._core.registry.current)).by_id.values():
-            if subscription.kind == "events" and subscription.options.events[0].startswith(f"{prefix}."):
-                await self._core.discard(subscription.id)
+        """One that still has something to deliver is left to its TTL."""
+        known = (await self._core.database.read(self._core.registry.current)).by_id
+        for record in await self._core.database.read(subscriptions.every):
+            subscription, unsent = known.get(record.id), record.pending_count + record.dlq_count
+            if (
+                subscription
+                and record.kind == "events"
+                and subscription.options.events[0].startswith(f"{prefix}.")
+                and not unsent
+            ):
+                await self._core.discard(record.id)
                 await control.terminated(self._core.connections, subscription, control.TYPE_GONE)
 
     async def _verify(self, wanted: Subscription, endpoint: Endpoint) -> None:
@@ -148,7 +156,7 @@ class EventWebhooks:
             wanted = replace(wanted, endpoint=live.endpoint if same_key else live.endpoint.rotated(endpoint.keys[0]))
         if earlier is None and subscriptions.count_owned(tx, wanted.owner.name) >= MAX_PER_CALLER:
             raise TooManySubscriptions
-        subscriptions.save(tx, wanted.columns(self._core.vault))
+        self._core.save(tx, wanted)
         if earlier is None:
             while replay.step(tx):  # What was logged since the reads. Later events find the subscription themselves.
                 pass

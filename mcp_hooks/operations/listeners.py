@@ -1,22 +1,18 @@
 """In-process listeners. They run after the commit, apart from the call, and never hear each other."""
 
 import asyncio
-import inspect
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
-
-import anyio
 
 from mcp_hooks.errors import describe
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import Filter
+from mcp_hooks.events.models import POLL_TOOL
 from mcp_hooks.logs import Throttle
-from mcp_hooks.tasks import Bell, Tasks
+from mcp_hooks.tasks import Bell, Tasks, call_user_function
 
 MAX_WAITING = 10_000
 
@@ -42,8 +38,10 @@ class Listeners:
         event.from_listener = _in_listener.get()
 
     def tell(self, event: Event) -> None:
+        if event.from_listener or event.data.get("tool") == POLL_TOOL:
+            return
         for listener in self.active:
-            if event.from_listener or not listener.filter.wants_type(event.type):
+            if not listener.filter.wants_type(event.type):
                 continue
             if len(listener.waiting) < MAX_WAITING:
                 listener.waiting.append(replace(event))  # A copy, whose data it may change.
@@ -75,17 +73,9 @@ class Listeners:
             current_caller.set(None if event.owner is None else Caller(event.owner, event.data.get("agent_id")))
             try:
                 await call_user_function(listener.function, event)
-            except (Exception, SystemExit) as error:
+            except Exception as error:
                 self._throttle.warn(
                     "listener_failed", listener.name, f"A listener of {listener.name} failed: {describe(error)}"
                 )
             await asyncio.sleep(0)
         listener.busy = False
-
-
-async def call_user_function(function: Callable[..., object], /, *arguments: object, **keywords: object) -> Any:
-    """A plain function runs in a thread, so that it may block."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*arguments, **keywords)
-    result = await anyio.to_thread.run_sync(partial(function, *arguments, **keywords), abandon_on_cancel=True)
-    return await result if inspect.iscoroutine(result) else result

@@ -6,6 +6,7 @@ from functools import partial
 
 from typing_extensions import TypedDict
 
+from mcp_hooks import logs
 from mcp_hooks.delivery import control, sender
 from mcp_hooks.delivery.core import Core
 from mcp_hooks.delivery.formats import FORMATS
@@ -61,13 +62,14 @@ class Subscriptions:
         generated = new_secret() if signs and not secret else None
         secret = secret or generated
         options.format = options.format or default_format(secret, "ai-memory")
-        endpoint = Endpoint(url.strip(), derive_keys(FORMATS[options.format], [secret] if secret else []))
+        keys = derive_keys(FORMATS[options.format], [secret] if secret else [])
+        endpoint = Endpoint(url.strip(), keys, loopback=self._core.guard.allow_loopback)
         subscription = Subscription(str(uuid.uuid4()), "tool", options, origin(url), endpoint, caller)
 
         def save(tx: Tx) -> SubscriptionView:
             if subscriptions.count_owned(tx, caller.name) >= MAX_PER_CALLER:
                 raise TooManySubscriptions
-            subscriptions.save(tx, subscription.columns(self._core.vault))
+            self._core.save(tx, subscription)
             return self._view(tx, caller, subscription.id)
 
         view = await self._core.database.write(save)
@@ -91,6 +93,12 @@ class Subscriptions:
             ]
 
         return await self._core.database.read(read)
+
+    async def warn_of_pauses(self) -> None:
+        for each in (await self._core.database.read(self._core.registry.current)).by_id.values():
+            if each.paused and each.matched_here:
+                advice = f"To send again: mcp-hooks subscriptions resume {each.id}"
+                logs.log.warning("Subscription %s is paused, because %s. %s", each.id, each.paused, advice)
 
     async def remove(self, caller: Caller, subscription_id: str) -> bool:
         """False if the caller has no such subscription. Its deliveries and dead letters go with it."""
@@ -117,7 +125,7 @@ class Subscriptions:
             if paused is not None and subscription.paused == PAUSED_BY_OPERATOR and caller != OPERATOR:
                 raise HooksError("The operator paused this subscription, and only the operator can resume it.")
             if secret:
-                subscriptions.save(tx, _rotated(subscription, secret).columns(self._core.vault))
+                self._core.save(tx, _rotated(subscription, secret))
             if paused is not None:
                 reason = PAUSED_BY_OPERATOR if caller == OPERATOR else "its owner paused it"
                 subscriptions.set_paused(tx, subscription_id, reason if paused else None)

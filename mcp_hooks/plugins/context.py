@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from mcp_hooks.errors import HooksError
 from mcp_hooks.events.catalogue import EventType, custom_type
+from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import Filter, event_names
 from mcp_hooks.events.models import BUILT_IN
 from mcp_hooks.hooks import Hooks
@@ -28,7 +29,7 @@ class Plugin:
     resources: list[ResourceSpec] = field(default_factory=list)
     listeners: list[Listener] = field(default_factory=list)
     event_types: list[EventType] = field(default_factory=list)
-    early_events: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    early_events: list[Event] = field(default_factory=list)
     state: str = "registering"
 
     @property
@@ -111,7 +112,9 @@ class PluginContext:
 
     def event(self, name: str, description: str = "", model: type[BaseModel] | None = None) -> None:
         """Declare the event type `<plugin>.<name>`, so that it is listed before it is first emitted."""
-        self._registering().event_types.append(custom_type(self._full_name(name), description, model))
+        event_type = custom_type(self._full_name(name), str(description), model)
+        event_type.schema()  # So that a bad model fails this plugin, and not the listing of every type.
+        self._registering().event_types.append(event_type)
 
     def emit(self, name: str, data: Mapping[str, Any] | None = None, /, **fields: Any) -> Awaitable[None]:
         """Emit `<plugin>.<name>`, from any thread. Await the result to wait until the event is committed."""
@@ -119,7 +122,7 @@ class PluginContext:
         if self._plugin.state == "loaded":
             return self._hooks.emit(event, data, **fields)
         if self._plugin.state == "registering":
-            self._plugin.early_events.append((event, {**(data or {}), **fields}))
+            self._plugin.early_events.append(self._hooks.factory.custom(event, {**(data or {}), **fields}, None))
         return self._hooks.journal
 
     def _full_name(self, name: str) -> str:

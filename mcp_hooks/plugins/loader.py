@@ -16,8 +16,8 @@ from mcp_hooks.errors import HooksError, describe
 from mcp_hooks.events.models import PluginLoaded, PluginLoadError, PluginUnloaded
 from mcp_hooks.hooks import Hooks
 from mcp_hooks.logs import log
-from mcp_hooks.operations.listeners import call_user_function
 from mcp_hooks.plugins.context import Plugin, PluginContext
+from mcp_hooks.tasks import call_user_function
 
 _LOAD_SECONDS = 10
 
@@ -37,25 +37,29 @@ class Loader:
         self._host = host
         self._lock = asyncio.Lock()
         self.loaded: list[Plugin] = []
+        self._files: dict[str, str] = {}
+        """The file of each plugin whose event types are known, by their prefix."""
 
     async def reload(self) -> list[dict[str, str]]:
         """Returns the file and the error of each plugin that failed."""
         failures = []
         async with self._lock:
-            earlier = {plugin.prefix for plugin in self.loaded}
+            earlier, self._files = self._files, {}
             while self.loaded:
                 self._unload(self.loaded.pop(0))
             for file, name, load in self._find():
                 try:
                     with anyio.fail_after(_LOAD_SECONDS) as limit:
-                        await self._load(name, await call_user_function(load))
-                except (Exception, SystemExit, KeyboardInterrupt) as error:
+                        plugin = await self._load(name, await call_user_function(load))
+                    self._files[plugin.prefix] = file
+                except Exception as error:
                     cause = f"It did not load within {_LOAD_SECONDS} s." if limit.cancelled_caught else describe(error)
                     log.warning("The plugin %s did not load: %s", file, cause)
                     self._hooks.record(PluginLoadError(file=file, error=cause))
                     failures.append({"file": file, "error": self._hooks.factory.redactor.text(cause)})
-            # Only now, so that streams and subscriptions outlast the reload of a plugin that comes back.
-            for gone in earlier - {plugin.prefix for plugin in self.loaded}:
+                    self._files |= {prefix: known for prefix, known in earlier.items() if known == file}
+            # Streams and subscriptions outlast a reload, and a typo. They end only if their plugin is really gone.
+            for gone in earlier.keys() - self._files.keys():
                 self._hooks.catalogue.remove_plugin(gone)
                 await self._hooks.event_webhooks.end_for_plugin(gone)
         return failures
@@ -68,14 +72,11 @@ class Loader:
         for entry in entry_points(group="mcp_hooks.plugins"):
             yield entry.value, entry.name, partial(_run_entry_point, entry)
 
-    async def _load(self, default_name: str, module: Any) -> None:
+    async def _load(self, default_name: str, module: Any) -> Plugin:
         register = getattr(module, "register", module)
         if not callable(register):
             raise HooksError("It has no function register(context).")
-        name = getattr(module, "name", None)
-        plugin = Plugin(
-            name if isinstance(name, str) and name else default_name, str(getattr(module, "version", "0.0.0"))
-        )
+        plugin = Plugin(_label(module, "name", default_name), _label(module, "version", "0.0.0"))
         if any(other.prefix == plugin.prefix for other in self.loaded):
             raise HooksError(f"Another plugin is already named '{plugin.name}'.")
         try:
@@ -90,8 +91,9 @@ class Loader:
         hooks.listeners.active += plugin.listeners
         counts = {"toolCount": len(plugin.tools), "resourceCount": len(plugin.resources)}
         hooks.record(PluginLoaded(plugin=plugin.name, version=plugin.version, **counts))
-        for event, data in plugin.early_events:
-            hooks.emit(event, data)
+        for event in plugin.early_events:
+            hooks.add(event)
+        return plugin
 
     def _unload(self, plugin: Plugin) -> None:
         hooks, plugin.state = self._hooks, "closed"
@@ -100,8 +102,16 @@ class Loader:
         hooks.record(PluginUnloaded(plugin=plugin.name, version=plugin.version))
 
 
+def _label(module: Any, attribute: str, default: str) -> str:
+    """Not a function of that name which the module happens to import."""
+    value = getattr(module, attribute, None)
+    return str(value) if value and isinstance(value, str | int | float) else default
+
+
 def _run_file(path: Path) -> ModuleType:
     """From the source each time: a bytecode cache would miss an edit made within the same second."""
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # Last, so that a plugin can import a helper but shadow no package.
     module = ModuleType(f"mcp_hooks_plugin_{path.stem}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     exec(compile(path.read_bytes(), path, "exec"), module.__dict__)

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from mcp_hooks.events.redaction import Hidden
-
 # A hint that is left out means: it writes, may destroy, is not idempotent, and reaches the outside world.
 READS = {"readOnlyHint": True, "openWorldHint": False}
 ADDS = {"destructiveHint": False, "openWorldHint": False}
@@ -21,8 +19,8 @@ class ToolSpec:
     description: str | None = None
     strict: bool = False
     """Whether an argument that it does not have is an error."""
-    private: Mapping[str, Callable[[Any], Hidden]] = field(default_factory=dict)
-    """Arguments that events must not show."""
+    hide: Callable[[str, Any], Any] | None = None
+    """Given an argument's name and value, returns what events show: the value, or a `Hidden`."""
 
 
 @dataclass(frozen=True)

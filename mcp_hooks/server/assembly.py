@@ -37,10 +37,11 @@ class Assembly:
     @asynccontextmanager
     async def running(self, start: SessionStart) -> AsyncIterator[None]:
         """The children start first and stop last."""
-        async with self.proxy.running(), self.attachment.session(start):
-            if self._plugins:
-                await self._plugins.loader.reload()
-                self.proxy.directory.rebuild(TOOLS, False)
+        async with (
+            self.proxy.running(),
+            self.attachment.session(start, self._plugins.loader.reload if self._plugins else None),
+        ):
+            self.proxy.directory.rebuild(TOOLS, False)
             checking = asyncio.create_task(self._check_names())
             try:
                 yield

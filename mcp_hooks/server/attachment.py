@@ -1,7 +1,7 @@
 """Adds the hooks, the tools and the worker to a server of the official SDK. `serve` and `attach` both use it."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -13,6 +13,7 @@ from mcp.server.mcpserver.exceptions import UnexpectedToolError
 from mcp_types import ListToolsResult, PaginatedRequestParams
 
 from mcp_hooks import config as configuration
+from mcp_hooks.delivery.guard import is_loopback_host
 from mcp_hooks.events.catalogue import custom_type
 from mcp_hooks.events.models import SessionEnd, SessionStart
 from mcp_hooks.gateway import eras
@@ -40,11 +41,15 @@ class Attachment:
         server.middleware.append(self)
 
     @asynccontextmanager
-    async def session(self, start: SessionStart) -> AsyncIterator[None]:
+    async def session(
+        self, start: SessionStart, prepare: Callable[[], Awaitable[object]] | None = None
+    ) -> AsyncIterator[None]:
         """The worker runs between `session_start` and `session_end`."""
         if start.transport == "stdio":
             self.hooks.factory.session["cwd"] = str(Path.cwd())
         async with self.hooks.open(deliver=True):
+            if prepare:
+                await prepare()
             self.hooks.record(start)
             try:
                 yield
@@ -121,6 +126,13 @@ def _report_exceptions(server: MCPServer[Any]) -> None:
     server.call_tool = reporting  # type: ignore[method-assign]
 
 
+def _is_loopback_only(server: Server[Any]) -> bool:
+    """The SDK does not say where it listens, but on loopback it accepts only loopback's names."""
+    security = server.session_manager.security_settings
+    hosts = security.allowed_hosts if security and security.enable_dns_rebinding_protection else []
+    return bool(hosts) and all(is_loopback_host(host.rpartition(":")[0] or host) for host in hosts)
+
+
 class _SharedLifespan:
     """Some transports enter a server's lifespan once for each connection. They share one session."""
 
@@ -137,6 +149,7 @@ class _SharedLifespan:
         async with self._lock:
             if self._users == 0:
                 self._attachment.end_reason = "shutdown"
+                self._attachment.hooks.config.exposed = transport == "http" and not _is_loopback_only(server)
                 await self._stack.enter_async_context(self._attachment.session(SessionStart(transport=transport)))
             self._users += 1
         try:

@@ -13,6 +13,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Message, Receive, Scope, Send
 
 from mcp_hooks import process
+from mcp_hooks.delivery.guard import is_loopback_host
 from mcp_hooks.events.models import SessionStart
 from mcp_hooks.gateway.lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from mcp_hooks.logs import log
@@ -62,6 +63,7 @@ def _refusal(status: int, message: str) -> JSONResponse:
 async def serve(assembly: Assembly, more_routes: Callable[[Site], Sequence[BaseRoute]]) -> None:
     settings, lifecycle = assembly.hooks.config.settings.http, assembly.attachment.lifecycle
     site, stop = Site(settings), asyncio.Event()
+    assembly.hooks.config.exposed = not is_loopback_host(site.host)
     process.on_stop(stop.set)
     manager = StreamableHTTPSessionManager(assembly.server, max_request_body_size=MAX_MESSAGE_BYTES)
     endpoint = _Endpoint(manager, Tokens(settings.tokens))

@@ -53,6 +53,8 @@ class Lifecycle:
         try:
             tool = self._toolbox.get(name)
             target = Target(tool.source) if tool else await self._locate(ctx, name)
+            if target.source == "unknown":  # Then it is whatever the model typed.
+                name = self._hooks.factory.redactor.text(name)
             call = Call(name, arguments, _shown(tool, arguments), caller, target, str(uuid.uuid4()), time.time())
             return await self._observe(ctx, call, tool, call_next)
         finally:
@@ -90,7 +92,7 @@ class Lifecycle:
         if tool:
             try:
                 result = await tool.call(call.arguments)
-            except (Exception, SystemExit) as error:
+            except Exception as error:
                 log.debug("The tool %s failed.", call.tool, exc_info=True)
                 return error_result(f"{call.tool} failed: {describe(error)}"), _threw(call, describe(error))
             return result, _returned(call, result)
@@ -109,9 +111,8 @@ class Lifecycle:
 
 
 def _shown(tool: LocalTool | None, arguments: Json) -> Json:
-    if not (tool and tool.spec.private):
-        return arguments
-    return arguments | {name: hide(arguments[name]) for name, hide in tool.spec.private.items() if name in arguments}
+    hide = tool.spec.hide if tool else None
+    return {name: hide(name, value) for name, value in arguments.items()} if hide else arguments
 
 
 def _began(call: Call) -> ToolCall:

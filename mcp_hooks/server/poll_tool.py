@@ -10,13 +10,12 @@ from mcp_hooks import times
 from mcp_hooks.delivery.options import Match
 from mcp_hooks.events.callers import calling
 from mcp_hooks.events.filters import Filter, event_names
+from mcp_hooks.events.models import POLL_TOOL
 from mcp_hooks.hooks import Hooks
 from mcp_hooks.operations.access import page_size
 from mcp_hooks.operations.views import event_view
 from mcp_hooks.plugins.specs import READS, ToolSpec
 from mcp_hooks.store import cursors
-
-NAME = "memory_events_poll"
 
 
 class Polled(TypedDict):
@@ -27,10 +26,8 @@ class Polled(TypedDict):
 
 
 class _WithoutPolls(Filter):
-    """Otherwise each poll would wake the next."""
-
     def wants_data(self, data: Mapping[str, Any]) -> bool:
-        return data.get("tool") != NAME and super().wants_data(data)
+        return data.get("tool") != POLL_TOOL and super().wants_data(data)
 
 
 def poll_tool(hooks: Hooks) -> ToolSpec:
@@ -55,4 +52,4 @@ def poll_tool(hooks: Hooks) -> ToolSpec:
         views = [event_view(event) for event in batch.events]
         return {"events": views, "cursor": str(batch.cursor), "truncated": batch.truncated, "has_more": batch.has_more}
 
-    return ToolSpec(NAME, memory_events_poll, READS, strict=True)
+    return ToolSpec(POLL_TOOL, memory_events_poll, READS, strict=True)

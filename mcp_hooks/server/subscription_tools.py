@@ -71,6 +71,11 @@ class Queued(TypedDict):
     queued: int
 
 
+def _hide_urls(name: str, value: Any) -> Any:
+    """Also under a misspelt name, since the call is logged before it is checked."""
+    return Hidden(value, origin(str(value))) if name == "url" or "://" in str(value) else value
+
+
 class SubscriptionTools:
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
@@ -78,7 +83,6 @@ class SubscriptionTools:
     def specs(self) -> list[ToolSpec]:
         events = ", ".join(name for name in BUILT_IN if name != "ping")
         description = (self.memory_subscribe.__doc__ or "").replace("EVENTS", events)
-        private = {"url": lambda url: Hidden(url, origin(str(url)))}
         others = [
             (self.memory_unsubscribe, CHANGES | {"idempotentHint": True}),
             (self.memory_list_subscriptions, READS),
@@ -89,7 +93,7 @@ class SubscriptionTools:
             (self.memory_subscription_test, SENDS),
         ]
         return [
-            ToolSpec("memory_subscribe", self.memory_subscribe, SENDS, description, strict=True, private=private),
+            ToolSpec("memory_subscribe", self.memory_subscribe, SENDS, description, strict=True, hide=_hide_urls),
             *(ToolSpec(function.__name__, function, hints, strict=True) for function, hints in others),
         ]
 

@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from mcp.server.mcpserver.utilities.func_metadata import func_metadata
+from mcp_types import Tool
 from pydantic import ValidationError
 
 from mcp_hooks.errors import HooksError, explain, suggest
 from mcp_hooks.events.limits import to_json
 from mcp_hooks.events.models import Source
 from mcp_hooks.gateway.eras import Json
-from mcp_hooks.operations.listeners import call_user_function
 from mcp_hooks.plugins.specs import ToolSpec
 from mcp_hooks.server.schemas import compact
+from mcp_hooks.tasks import call_user_function
 
 
 def error_result(message: str) -> Json:
@@ -33,6 +34,12 @@ class LocalTool:
         self.definition: Json = {"name": spec.name, "description": description, "inputSchema": arguments}
         self.definition |= {"outputSchema": result} if result else {}
         self.definition |= {"annotations": dict(spec.annotations)} if spec.annotations else {}
+        try:
+            Tool.model_validate(
+                self.definition, strict=True
+            )  # One bad definition makes clients refuse the whole listing.
+        except ValidationError as error:
+            raise HooksError(f"The tool {spec.name} is not valid: {explain(error)}") from None
 
     async def call(self, arguments: Json) -> Json:
         """A mistake of the caller's is an error result. Anything else that the function raises is raised."""

@@ -1,13 +1,18 @@
 """The SQLite engine: one file, shared by any number of processes on one machine."""
 
+import asyncio
 import json
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mcp_hooks.errors import StoreError
+from mcp_hooks.logs import log
 from mcp_hooks.store.database import BusyError, Database, Mode, T, Tx, storable
+
+_WATCH_SECONDS = 5
 
 
 class SqliteDatabase(Database):
@@ -30,7 +35,14 @@ class SqliteDatabase(Database):
         await super().open()
 
     async def watch(self) -> None:
-        pass
+        """SQLite reports no commits. It also goes on writing to a deleted file without a word, so say that."""
+        with suppress(OSError):
+            inode = self._path.stat().st_ino
+            while self._path.stat().st_ino == inode:
+                await asyncio.sleep(_WATCH_SECONDS)
+        log.error(
+            "The database %s was deleted or replaced. Restart now: what is stored until then will be lost.", self.label
+        )
 
     def bind(self, values: dict[str, Any]) -> dict[str, Any]:
         for name, value in values.items():

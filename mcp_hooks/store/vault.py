@@ -21,6 +21,7 @@ class Vault:
         root = hashlib.sha256(key.encode(errors="replace")).digest()
         self._fernet = Fernet(base64.urlsafe_b64encode(hmac.digest(root, b"seal", "sha256")))
         self._digest_key = hmac.digest(root, b"digest", "sha256")
+        self.key_id = self.digest("key id")[:16]
 
     @classmethod
     def from_file(cls, path: Path) -> "Vault":

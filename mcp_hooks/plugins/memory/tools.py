@@ -109,8 +109,7 @@ class MemoryTools:
             self.memory_kg_invalidate: CHANGES,
             self.memory_consolidate: CHANGES,
         }
-        private = {"content": Hidden, "summary": Hidden}
-        return [ToolSpec(tool.__name__, tool, hints[tool], private=private) for tool in hints]
+        return [ToolSpec(tool.__name__, tool, hints[tool], hide=_hide_content) for tool in hints]
 
     async def memory_store(
         self,
@@ -199,6 +198,10 @@ class MemoryTools:
             return result
 
         return await core.database.write(write)
+
+
+def _hide_content(name: str, value: Any) -> Any:
+    return Hidden(value) if name in ("content", "summary") else value
 
 
 def _with_times(fields: dict[str, Any]) -> dict[str, Any]:

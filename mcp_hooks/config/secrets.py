@@ -1,0 +1,54 @@
+"""Which of the config's values and variables are secrets."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from mcp_hooks.config.entries import Entries
+from mcp_hooks.config.models import Settings
+from mcp_hooks.config.variables import Variables, names_in
+from mcp_hooks.events.redaction import Redactor, origin
+from mcp_hooks.events.secret_names import SecretNames
+
+_SHORTEST_SECRET_PATH = 16
+
+
+def _raw_entries(document: dict[str, Any], *keys: str) -> Iterator[dict[str, Any]]:
+    """As written, also those that are disabled, held or left out."""
+    for block in (document.get(key) for key in keys):
+        entries = block.values() if isinstance(block, dict) else block if isinstance(block, list) else ()
+        yield from (entry for entry in entries if isinstance(entry, dict))
+
+
+def held_by(
+    document: dict[str, Any], settings: Settings, entries: Entries, variables: Variables, database: Path | str
+) -> set[str]:
+    """Whatever redaction would take out of the config itself, so that it goes even where nothing names it."""
+    used = names_in(document) | {"MCP_HOOKS_SECRET", "MCP_HOOKS_SECRET_KEY"}
+    values = {name: variables.values.get(name) for name in used}
+    written = variables.expand(list(_raw_entries(document, "servers", "mcpServers", "webhooks")), [])
+    redaction = Redactor(settings.redaction.keys, settings.redaction.allow_keys).begin()
+    redaction.value([written, values, [server.env for server in entries.servers.values()], unquote(str(database))])
+    found = {
+        *redaction.taken(),
+        settings.subscriptions.hmac_secret,
+        *(each.token for each in settings.http.tokens.values()),
+    }
+    found |= {value for name, value in values.items() if re.search(r"_(PAT|PASS|PWD)$", name)}
+    for url in (subscriber.endpoint.url for subscriber in entries.subscribers.values() if subscriber.endpoint):
+        path = url.partition("://")[2].partition("/")[2]
+        found |= {url if url.rstrip("/") != origin(url) else None, path if len(path) >= _SHORTEST_SECRET_PATH else None}
+    return set(filter(None, found))
+
+
+def private_variables(document: dict[str, Any], variables: Variables) -> set[str]:
+    """The variables that children do not inherit."""
+    webhooks = list(_raw_entries(document, "webhooks"))
+    signing = [entry.get("secret") for entry in webhooks]
+    signing += [document.get("subscriptions", {}).get("hmac_secret"), document.get("http", {}).get("tokens")]
+    # A webhook's URL or header can be a secret too, but a port or a home folder used in one is not.
+    is_secret = SecretNames().is_secret
+    others = names_in([webhooks, document.get("database")])
+    return names_in(signing) | {name for name in others if is_secret(name) or "://" in (variables.get(name) or "")}

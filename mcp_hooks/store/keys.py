@@ -1,0 +1,46 @@
+"""Makes sure that everything encrypted in one database is under one key."""
+
+from pathlib import Path
+
+from mcp_hooks.errors import ConfigError
+from mcp_hooks.store import log, subscriptions
+from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.vault import Vault
+
+
+class WrongKey(ConfigError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The secret key is not the one that this database was written with. Set MCP_HOOKS_SECRET_KEY to the "
+            "original, or restore the key file. Nothing was changed. If the key is lost, see docs/production.md."
+        )
+
+
+def _holds_secrets(tx: Tx) -> bool:
+    return any(record.endpoint for record in subscriptions.every(tx))
+
+
+def claim(tx: Tx, vault: Vault) -> None:
+    """In the transaction that stores something encrypted. A database that holds nothing such takes any key."""
+    if log.state(tx).key_check != vault.key_id:
+        if _holds_secrets(tx):
+            raise WrongKey
+        log.set_key_check(tx, vault.key_id)
+
+
+async def unlock(database: Database, key: str | None) -> tuple[Vault, bool]:
+    """The vault of this key, or else of the key file, and whether it is the right one."""
+    check, in_use = await database.read(lambda tx: (log.state(tx).key_check, _holds_secrets(tx)))
+    file = Path(f"{database.label}.key")
+    if key is None and in_use and not file.exists():
+        return Vault(""), False  # A new file would only be another wrong key.
+    vault = Vault(key) if key else Vault.from_file(file)
+    if database.engine == "sqlite":
+        return vault, check == vault.key_id or not in_use
+
+    def agree(tx: Tx) -> str:
+        log.set_key_check(tx, theirs := log.state(tx).key_check or vault.key_id)
+        return theirs
+
+    # Replicas share sessions and approvals too, so they must agree from the start.
+    return vault, (check or await database.write(agree, wait=PATIENT_SECONDS)) == vault.key_id
