@@ -1,6 +1,7 @@
 """Runs the event loop, and turns SIGTERM and SIGINT into an orderly stop."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -13,6 +14,9 @@ _LINGER_SECONDS = 1
 
 def run(main: Coroutine[Any, Any, None]) -> None:
     """Run a command's whole life. If a thread that cannot be interrupted then lingers, the process ends without it."""
+    # What was imported stays for good. Searching it for garbage again and again took a tenth of each call's time.
+    gc.freeze()
+    gc.set_threshold(10_000)
     if sys.platform == "win32":
         asyncio.run(main)
     else:

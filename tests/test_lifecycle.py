@@ -143,3 +143,27 @@ async def test_a_bad_config_stops_the_command_with_a_sentence_and_exit_2(project
     done = await project.run("serve")
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr == f"mcp-hooks: error: {project.path}: unknown key 'permisions'. Did you mean 'permissions'?\n"
+
+
+@pytest.mark.parametrize("first", ["legacy", "modern"])
+async def test_bad_lines_get_errors_and_a_connection_keeps_its_era(project, first):
+    envelope = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    async with project.start("serve") as server:
+        for line, code in [
+            (b'{"jsonrpc":"2.0","id":"a","method":"ping","params":{', -32700),
+            (b'{"jsonrpc":"2.0","id":"a","method":"ping","params":[]}', -32600),
+        ]:
+            for each in (b"", b"not json", b"[]", b'{"jsonrpc":"2.0","id":[],"result":{}}', line):
+                await server.send(each)
+            answer = await server.receive()
+            assert (answer["id"], answer["error"]["code"]) == ("a", code)
+        if first == "legacy":
+            await server.initialize()
+            assert (await server.request("tools/list", {"_meta": envelope}))["error"]["code"] == -32600
+        else:
+            assert "result" in await server.request("tools/list", {"_meta": envelope})
+            assert (await server.initialize())["error"]["data"]["supported"] == ["2026-07-28"]
+            assert (await server.request("tools/list"))["error"]["code"] == -32602

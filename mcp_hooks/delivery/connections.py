@@ -1,11 +1,18 @@
-"""Sends a request to an address that the guard has checked, and to no other."""
+"""Sends a request to an address that the guard has checked, and to no other.
+
+It uses aiohttp, which takes a quarter of the CPU that httpx2 does for a post.
+"""
 
 import asyncio
 import base64
+import os
+import socket
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import httpx2
 
@@ -13,81 +20,115 @@ from mcp_hooks.delivery.guard import Guard, host_of
 from mcp_hooks.delivery.subscription import Endpoint
 from mcp_hooks.version import __version__
 
+if TYPE_CHECKING:
+    import aiohttp
+
 _REMEMBER_SECONDS = 5
 _IDLE_SECONDS = 60
+
+
+class NetworkFault(Exception):
+    """Its message is worded here, because the library's can quote what the receiver sent."""
 
 
 class _Route:
     """The connections for one URL. They are not shared, because TLS vouches for a name and not for an address."""
 
-    def __init__(self, url: httpx2.URL, context: ssl.SSLContext) -> None:
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=4)
-        self.transport = httpx2.AsyncHTTPTransport(verify=context, limits=limits, trust_env=False)
-        self.checked: list[httpx2.URL] = []
-        self.checked_until = 0.0
-        self.busy_until = 0.0
+    def __init__(self, url: httpx2.URL, tls: ssl.SSLContext | None) -> None:
+        import aiohttp  # Here, because it would add a fifth to the time before the first answer.
+
+        # No cookies, no proxy variables, no decompression, and no timeout but the caller's.
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4, ssl=tls or True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            timeout=aiohttp.ClientTimeout(),
+        )
+        self.server_name = host_of(url) if tls else None
+        self.checked: list[str] = []
+        """The URL with each checked address as its host, the one that last worked first."""
+        self.checked_until = self.busy_until = 0.0
         self.headers = {
-            "host": url.netloc.decode(),
-            "content-type": "application/json",
-            "user-agent": f"mcp-hooks/{__version__}",
-            "accept-encoding": "identity",
+            "Host": url.netloc.decode(),
+            "Content-Type": "application/json",
+            "User-Agent": f"mcp-hooks/{__version__}",
+            "Accept-Encoding": "identity",
         }
         if url.userinfo:
-            self.headers["authorization"] = (
+            self.headers["Authorization"] = (
                 "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
             )
 
+    async def post(self, headers: Mapping[str, str], body: bytes, timeout: float) -> "aiohttp.ClientResponse":
+        import aiohttp
+        from yarl import URL
+
+        given = {name.lower() for name in headers}
+        headers = {name: value for name, value in self.headers.items() if name.lower() not in given} | dict(headers)
+        untried = list(self.checked)
+        while True:
+            address = untried.pop(0)
+            try:
+                return await self.session.post(
+                    URL(address, encoded=True),
+                    data=body,
+                    headers=headers,
+                    allow_redirects=False,
+                    server_hostname=self.server_name,
+                    timeout=aiohttp.ClientTimeout(sock_connect=timeout / (len(untried) + 2) if untried else None),
+                )
+            except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+                if not untried or isinstance(error, aiohttp.ClientSSLError):
+                    raise
+                self.checked = sorted(self.checked, key=address.__eq__)
+
 
 class Connections:
-    """A bare transport follows no redirect, keeps no cookie and reads no proxy variable."""
-
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         self._routes: dict[tuple[str, bool, bool], _Route] = {}
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return httpx2.create_ssl_context()
+        return httpx2.create_ssl_context()  # The system's trust store, or SSL_CERT_FILE.
 
+    @asynccontextmanager
     async def post(
         self, endpoint: Endpoint, headers: Mapping[str, str], body: bytes, *, trusted: bool, timeout: float
-    ) -> httpx2.Response:
-        """The caller reads and closes the response, and enforces `timeout` on the whole."""
-        url, key = endpoint.parsed, (endpoint.url, trusted, endpoint.loopback)
-        route = self._routes.get(key)
-        if route is None:
-            # Loading the trust store takes a while, and plain http never uses the context.
-            context = self._tls if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            route = self._routes[key] = _Route(url, context)
-        route.busy_until = time.monotonic() + timeout
-        if time.monotonic() > route.checked_until:
-            addresses = await self._guard.as_subscribed(endpoint.loopback).addresses(url, trusted=trusted)
-            checked = [url.copy_with(host=address, username=None, password=None) for address in addresses]
-            route.checked = sorted(checked, key=lambda address: address not in route.checked[:1])
-            route.checked_until = time.monotonic() + _REMEMBER_SECONDS
-        all_headers = route.headers | {name.lower(): value for name, value in headers.items()}
-        *others, last = candidates = route.checked
-        for address in others:
-            try:
-                return await self._send(route, address, url, all_headers, body, timeout / len(candidates))
-            except (httpx2.ConnectError, httpx2.ConnectTimeout):
-                route.checked = sorted(route.checked, key=address.__eq__)
-        return await self._send(route, last, url, all_headers, body, None)
+    ) -> AsyncIterator["aiohttp.ClientResponse"]:
+        """The caller enforces `timeout` on the whole. Raises AddressRefused or NetworkFault."""
+        import aiohttp
 
-    async def _send(
-        self,
-        route: _Route,
-        address: httpx2.URL,
-        url: httpx2.URL,
-        headers: dict[str, str],
-        body: bytes,
-        connect: float | None,
-    ) -> httpx2.Response:
-        extensions = {"sni_hostname": host_of(url), "timeout": {"connect": connect}}
-        request = httpx2.Request("POST", address, headers=headers, content=body, extensions=extensions)
-        return await route.transport.handle_async_request(request)
+        url, key, now = endpoint.parsed, (endpoint.url, trusted, endpoint.loopback), time.monotonic()
+        if (route := self._routes.get(key)) is None:
+            route = self._routes[key] = _Route(url, self._tls if url.scheme == "https" else None)
+        route.busy_until = now + timeout
+        try:
+            if now > route.checked_until:
+                addresses = await self._guard.as_subscribed(endpoint.loopback).addresses(url, trusted=trusted)
+                checked = [
+                    str(url.copy_with(host=each, username=None, password=None, fragment=None)) for each in addresses
+                ]
+                route.checked = sorted(checked, key=lambda address: address not in route.checked[:1])
+                route.checked_until = now + _REMEMBER_SECONDS
+            async with await route.post(headers, body, timeout) as response:
+                yield response
+        except (OSError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            raise NetworkFault(_cause(error)) from None
 
     async def close(self, *, idle_only: bool = False) -> None:
         cutoff = time.monotonic() - _IDLE_SECONDS
         unused = [key for key, route in self._routes.items() if not idle_only or route.busy_until < cutoff]
-        await asyncio.gather(*(self._routes.pop(key).transport.aclose() for key in unused))
+        await asyncio.gather(*(self._routes.pop(key).session.close() for key in unused))
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({getattr(error, 'verify_message', None) or getattr(error, 'reason', None) or 'handshake'})"
+    if isinstance(error, socket.gaierror):
+        return "the host name did not resolve"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    return "the receiver closed the connection, or did not speak HTTP"

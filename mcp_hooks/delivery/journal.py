@@ -19,6 +19,7 @@ MAX_EVENTS = 10_000
 MAX_CHARACTERS = 16 * 1024 * 1024
 _WAIT_SECONDS = 1
 _BATCH = 256
+_ENOUGH = 32
 
 Publish = Callable[[Tx, Sequence[Event]], None]
 
@@ -78,6 +79,7 @@ class Journal:
             while True:
                 heard = self._bell.rings
                 if self._buffer:
+                    await self._let_others_join()
                     await self._commit_batch(database, publish)
                 if self._failing or not self._buffer:
                     await self._bell.wait(heard, 0.25 if self._failing else None)
@@ -87,6 +89,13 @@ class Journal:
             self._home = None
             if self._buffer:
                 log.error("%d events were lost, because the database did not take them.", len(self._buffer))
+
+    async def _let_others_join(self) -> None:
+        """Calls that are under way reach this in the next turns of the loop, and one commit can serve them all."""
+        seen = 0
+        while seen < len(self._buffer) < _ENOUGH:
+            seen = len(self._buffer)
+            await asyncio.sleep(0)
 
     async def _commit_batch(self, database: Database, publish: Publish) -> None:
         most = 1 if self._committed < self._singly_until else _BATCH

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 # A receiver that refuses connections fails at once, and a large backlog would spin through it at full speed.
 _PACE_AFTER_FAILURES = 20
 _PACE_SECONDS = 0.01
+_CAUGHT_UP_SECONDS = 0.01
 _STALLED_SECONDS = 0.5
 
 
@@ -27,9 +28,14 @@ class Lane:
     def ready_at(self) -> float:
         return max(self.due_at, self.rests_until)
 
-    def started(self, now: float) -> None:
-        self.in_flight += 1
-        self.moved_at = now
+    def claimed(self, count: int, next_due: float | None, now: float) -> None:
+        """Rest for a moment, so that under load the next claim is one transaction for many deliveries."""
+        self.in_flight += count
+        self.moved_at = now if count else self.moved_at
+        self.due_at = min(self.due_at, math.inf if next_due is None else next_due)
+        self.rests_until = now + (
+            _CAUGHT_UP_SECONDS if next_due != 0 else min(_CAUGHT_UP_SECONDS, (count - 1) * 0.0001)
+        )
 
     def slots_held(self, fair: int, now: float) -> int:
         """A receiver that has begun to hang holds no more of the pool than its share."""

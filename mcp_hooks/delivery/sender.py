@@ -1,19 +1,14 @@
 """One attempt: format, sign, POST, and judge the answer."""
 
+import asyncio
 import json
-import os
-import socket
-import ssl
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
-import anyio
-import httpx2
-
-from mcp_hooks.delivery.connections import Connections
+from mcp_hooks.delivery.connections import Connections, NetworkFault
 from mcp_hooks.delivery.guard import AddressRefused
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.store.deliveries import Delivery
@@ -60,47 +55,35 @@ async def post(
     outcome, start = Outcome(time.time()), time.monotonic()
     timeout = subscription.options.timeout or subscription.format.timeout
     decided = False
+    request = connections.post(
+        endpoint, {**endpoint.headers, **headers}, body, trusted=subscription.kind == "config", timeout=timeout
+    )
     try:
-        with anyio.fail_after(timeout) as limit:
-            trusted = subscription.kind == "config"
-            headers = {**endpoint.headers, **headers}
-            response = await connections.post(endpoint, headers, body, trusted=trusted, timeout=timeout)
-            try:
-                _judge_status(outcome, response)
-                if decided := bool(outcome.error) or not needs_reply:
-                    # The rest is read only so that the connection can be used again.
-                    limit.deadline = min(limit.deadline, anyio.current_time() + 0.5)
-                outcome.reply = await _read(response)
-            finally:
-                await response.aclose()
+        async with asyncio.timeout(timeout) as limit, request as response:
+            _judge_status(outcome, response.status, response.headers)
+            if (decided := bool(outcome.error) or not needs_reply) and not response.content.is_eof():
+                # The rest is read only so that the connection can be used again.
+                limit.reschedule(min(limit.when() or 0, asyncio.get_running_loop().time() + 0.5))
+            while chunk := await response.content.read(MAX_REPLY_BYTES - len(outcome.reply)):
+                outcome.reply += chunk
     except AddressRefused as refusal:
         outcome.error = f"ssrf-rejected: {refusal}"
-    except (TimeoutError, httpx2.TimeoutException):
+    except TimeoutError:
         outcome.error = outcome.error if decided else f"timeout after {timeout:g} s"
-    except (OSError, httpx2.TransportError) as error:
-        outcome.error = outcome.error if decided else f"network: {_network_fault(error)}"
+    except NetworkFault as fault:
+        outcome.error = outcome.error if decided else f"network: {fault}"
     outcome.seconds = time.monotonic() - start
     return outcome
 
 
-async def _read(response: httpx2.Response) -> bytes:
-    assert isinstance(response.stream, httpx2.AsyncByteStream)
-    reply = b""
-    async for chunk in response.stream:
-        reply += chunk
-        if len(reply) >= MAX_REPLY_BYTES:
-            break
-    return reply[:MAX_REPLY_BYTES]
-
-
-def _judge_status(outcome: Outcome, response: httpx2.Response) -> None:
-    status = outcome.http_status = response.status_code
+def _judge_status(outcome: Outcome, status: int, headers: Mapping[str, str]) -> None:
+    outcome.http_status = status
     if not 200 <= status < 300:
         outcome.error = f"http-{status}" + (" (redirects are not followed)" if 300 <= status < 400 else "")
-        outcome.retry_after = retry_after(response.headers.get("retry-after", ""))
+        outcome.retry_after = _retry_after(headers.get("retry-after", ""))
 
 
-def retry_after(header: str) -> float:
+def _retry_after(header: str) -> float:
     with suppress(ValueError, OverflowError):
         seconds = int(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
         return max(0, min(seconds, MAX_RETRY_AFTER))
@@ -119,20 +102,3 @@ def _ack_fault(reply: bytes, message_id: str) -> str | None:
     if ack.get("correlation_id") != message_id:
         return f"ack-corr-mismatch: the reply has another correlation_id, or none. {_HOW_TO_ACK}"
     return None
-
-
-def _network_fault(error: BaseException) -> str:
-    """Worded here, because the libraries' messages can quote what the receiver sent."""
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, ssl.SSLError):
-            reason = getattr(cause, "verify_message", None) or getattr(cause, "reason", None) or "handshake"
-            return f"TLS failed ({reason})"
-        if isinstance(cause, socket.gaierror):
-            return "the host name did not resolve"
-        if isinstance(cause, OSError) and cause.errno:
-            return os.strerror(cause.errno).lower()
-        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
-    if isinstance(error, httpx2.ProtocolError):
-        return "the receiver closed the connection, or did not speak HTTP"
-    return "the connection failed"

@@ -155,15 +155,12 @@ class Worker:
     def _start(self, subscription: Subscription, deliveries: list[Delivery], next_due: float | None) -> None:
         lane = self._lanes[subscription.id]
         lane.ordered = subscription.options.ordered
-        if next_due is not None:
-            lane.due_at = min(lane.due_at, next_due)
-            if not deliveries and next_due <= time.time():  # Due, but another process has it in hand.
-                lane.rests_until = time.time() + 0.05
-        for delivery in deliveries:
-            if delivery.id not in self._leased:  # It is, if the database was away for longer than a lease.
-                self._leased.add(delivery.id)
-                lane.started(time.time())
-                self._attempts.start(self._attempt(lane, subscription, delivery))
+        # One is already in flight here if the database was away for longer than a lease.
+        new = [delivery for delivery in deliveries if delivery.id not in self._leased]
+        lane.claimed(len(new), next_due, time.time())
+        for delivery in new:
+            self._leased.add(delivery.id)
+            self._attempts.start(self._attempt(lane, subscription, delivery))
 
     async def _attempt(self, lane: Lane, subscription: Subscription, delivery: Delivery) -> None:
         try:

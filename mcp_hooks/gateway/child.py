@@ -12,6 +12,7 @@ import anyio
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.errors import HooksError
 from mcp_hooks.gateway.lines import Lines, open_reader, open_writer, read_line
+from mcp_hooks.gateway.peer import Peer
 from mcp_hooks.logs import Throttle, log
 from mcp_hooks.tasks import Tasks
 
@@ -42,12 +43,12 @@ class Child:
         return ending + (f" Its stderr ends:\n{stderr}" if stderr else "")
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[tuple[Lines, Lines]]:
+    async def connect(self) -> AsyncIterator[Peer]:
         stack, tasks = AsyncExitStack(), Tasks()
         try:
             with anyio.CancelScope(shield=True):
                 lines = await self._start(stack, tasks)
-            yield lines, lines
+            yield Peer(lines)
         finally:
             with anyio.CancelScope(shield=True):
                 await stack.aclose()

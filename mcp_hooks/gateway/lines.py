@@ -1,7 +1,6 @@
-"""JSON-RPC as lines over pipes, as the streams that the SDK's dispatcher reads and writes.
+"""JSON-RPC messages as lines over pipes.
 
-The SDK's own stdio transports go through a thread or several tasks for each line, cannot be interrupted, and have no
-limit on a line's length.
+The SDK's own stdio transports go through a thread for each line, cannot be interrupted, and do not limit its length.
 """
 
 import asyncio
@@ -10,23 +9,16 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, cast
 
-import anyio
-from mcp.shared.message import SessionMessage
 from mcp_types import (
     INVALID_REQUEST,
     PARSE_ERROR,
-    ErrorData,
-    JSONRPCError,
-    JSONRPCMessage,
-    JSONRPCNotification,
-    JSONRPCRequest,
-    JSONRPCResponse,
 )
 from pydantic_core import from_json
 
 from mcp_hooks.events.limits import to_json
+from mcp_hooks.gateway.eras import Json
 
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 TOO_LARGE = "The message is larger than the limit of 32 MiB."
@@ -58,6 +50,7 @@ async def open_writer(descriptor: int) -> asyncio.StreamWriter:
     transport, protocol = await loop.connect_write_pipe(
         lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), pipe
     )
+    transport.set_write_buffer_limits(0)  # So that a drained writer has nothing left to lose at exit.
     return asyncio.StreamWriter(transport, protocol, None, loop)
 
 
@@ -83,74 +76,57 @@ async def read_line(reader: asyncio.StreamReader, limit: int) -> tuple[bytes, by
 
 
 class Lines:
-    """Both the read stream and the write stream of one connection. `on_noise` gets lines that are not JSON-RPC."""
+    """`on_noise` gets the lines that are not JSON-RPC."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: Writer, on_noise: Callable[[bytes], None]) -> None:
         self._reader = reader
         self._writer = writer
         self._on_noise = on_noise
 
-    async def receive(self) -> SessionMessage:
+    async def receive(self) -> Json | None:
+        """The next well-formed message, or None at the end. A bad request is answered here."""
         while True:
             line, end = await read_line(self._reader, MAX_MESSAGE_BYTES)
             if not line:
-                raise anyio.EndOfStream
-            if end is None:
-                try:
-                    return SessionMessage(_parse(line))
-                except (ValueError, RecursionError) as error:
-                    code = PARSE_ERROR if isinstance(error, json.JSONDecodeError | RecursionError) else INVALID_REQUEST
-                    fault = ErrorData(code=code, message="The message is not valid JSON-RPC.")
-            else:
-                fault = ErrorData(code=INVALID_REQUEST, message=TOO_LARGE)
+                return None
+            fault = {"code": INVALID_REQUEST, "message": TOO_LARGE if end else "The message is not valid JSON-RPC."}
+            try:
+                if end is None and _is_well_formed(message := json.loads(line.decode(errors="replace"))):
+                    return cast(Json, message)
+            except (ValueError, RecursionError):
+                fault["code"] = PARSE_ERROR
             head = _head(line[:_EDGE], end or line[-_EDGE:])
             if type(head.get("id")) not in (int, str) or not head.keys() & {"method", "result", "error", "params"}:
                 self._on_noise(line)
-                continue
-            refusal = SessionMessage(JSONRPCError(jsonrpc="2.0", id=head["id"], error=fault))
-            if not head.keys() & {"method", "params"}:
-                return refusal  # It was an answer, so whoever waits for it gets the error.
-            with suppress(anyio.BrokenResourceError):
-                await self.send(refusal)
+            elif head.keys() & {"method", "params"}:
+                await self.send({"id": head["id"], "error": fault})
+            else:
+                return {"id": head["id"], "error": fault}  # It was an answer, so whoever waits for it gets the error.
 
-    async def send(self, item: SessionMessage, /) -> None:
-        message = item.message
-        fields = {name: value for name, value in vars(message).items() if value is not None or name == "id"}
-        if isinstance(message, JSONRPCError):
-            fields["error"] = {name: value for name, value in vars(message.error).items() if value is not None}
-        try:
+    def write(self, message: Json) -> None:
+        with suppress(OSError, RuntimeError):  # The other end is gone, which the reader will find too.
             # Half a surrogate pair becomes the JSON escape that it arrived as.
-            self._writer.write(to_json(fields).encode(errors="backslashreplace") + b"\n")
-            await self._writer.drain()
-        except (OSError, RuntimeError) as error:
-            raise anyio.BrokenResourceError from error
+            self._writer.write(to_json({"jsonrpc": "2.0"} | message).encode(errors="backslashreplace") + b"\n")
 
-    async def aclose(self) -> None:
-        """The pipes belong to whoever opened them."""
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> SessionMessage:
+    async def send(self, message: Json) -> bool:
+        """Write, and wait while the other end is not reading. False if it is gone."""
+        self.write(message)
         try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        pass
+            await self._writer.drain()
+        except OSError:
+            return False
+        return True
 
 
-def _parse(line: bytes) -> JSONRPCMessage:
-    fields = json.loads(line.decode(errors="replace"))
-    if not isinstance(fields, dict):
-        raise ValueError("not an object")
-    if "method" in fields:
-        return (JSONRPCRequest if "id" in fields else JSONRPCNotification).model_validate(fields)
-    return (JSONRPCResponse if "result" in fields else JSONRPCError).model_validate(fields)
+def _is_well_formed(message: Any) -> bool:
+    match message:
+        case {"jsonrpc": "2.0", "method": str()}:
+            return type(message.get("id", 0)) in (int, str) and isinstance(message.get("params"), dict | None)
+        case {"jsonrpc": "2.0", "id": int() | str(), "result": result}:
+            return isinstance(result, dict)
+        case {"jsonrpc": "2.0", "id": int() | str(), "error": {"code": int(), "message": str()}}:
+            return True
+    return False
 
 
 def _head(start: bytes, end: bytes) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from typing import Any
 import anyio
 from mcp import MCPError
 from mcp.shared import inbound
-from mcp.shared.dispatcher import CallOptions
+from mcp.shared.dispatcher import CallOptions, Outbound
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types import (
     CLIENT_CAPABILITIES_META_KEY,
     CLIENT_INFO_META_KEY,
@@ -41,7 +40,7 @@ class Hello:
 
 
 class Link:
-    def __init__(self, dispatcher: JSONRPCDispatcher[Any], scope: anyio.CancelScope, *, over_http: bool) -> None:
+    def __init__(self, dispatcher: Outbound, scope: anyio.CancelScope, *, over_http: bool) -> None:
         self._dispatcher = dispatcher
         self.over_http = over_http
         self.modern = False

@@ -11,19 +11,19 @@ import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.dispatcher import Dispatcher
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.gateway.child import Child
 from mcp_hooks.gateway.lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from mcp_hooks.hooks import Hooks
 
-Streams = tuple[Any, Any]
-
 
 class Transport(Protocol):
     """Good for one connection."""
 
-    def connect(self) -> AbstractAsyncContextManager[Streams]: ...
+    def connect(self) -> AbstractAsyncContextManager[Dispatcher[Any]]: ...
 
     def epitaph(self) -> str:
         """Sentences, each after a space, that help to explain a failure."""
@@ -41,13 +41,13 @@ class _Remote:
         return f" It last answered HTTP {self._refusal}.{advice}" if self._refusal else ""
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Streams]:
+    async def connect(self) -> AsyncIterator[Dispatcher[Any]]:
         url = self._entry.url or ""
         if self._entry.type == "sse":
             async with sse_client(
                 url, httpx_client_factory=self._client, max_sse_event_size=MAX_MESSAGE_BYTES
             ) as streams:
-                yield streams
+                yield JSONRPCDispatcher(*streams)
             return
         async with (
             self._client() as client,
@@ -55,7 +55,7 @@ class _Remote:
                 url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
             ) as streams,
         ):
-            yield streams
+            yield JSONRPCDispatcher(*streams)
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
         # No read timeout and no cap on connections: how long a call may take is the client's business.
@@ -81,8 +81,10 @@ class _WindowsChild:
             command=entry.command or "", args=entry.args, env=environment, cwd=entry.cwd
         )
 
-    def connect(self) -> AbstractAsyncContextManager[Streams]:
-        return stdio_client(self._parameters)
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Dispatcher[Any]]:
+        async with stdio_client(self._parameters) as streams:
+            yield JSONRPCDispatcher(*streams)
 
     def epitaph(self) -> str:
         return ""

@@ -8,8 +8,8 @@ from typing import Any
 
 import anyio
 from mcp import MCPError
+from mcp.shared.dispatcher import Dispatcher
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, REQUEST_TIMEOUT
 
 from mcp_hooks.config.models import ServerEntry
@@ -155,8 +155,7 @@ class Upstream:
         """Serve one connection to its end, and say why it ended. None asks for another at once."""
         link, cause = None, "The connection closed."
         try:
-            async with transport.connect() as streams, anyio.create_task_group() as group:
-                dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
+            async with transport.connect() as dispatcher, anyio.create_task_group() as group:
                 link = Link(dispatcher, group.cancel_scope, over_http=self._entry.type != "stdio")
                 await group.start(self._dispatch, dispatcher, link)
                 await self._greet(link, await hello())
@@ -173,7 +172,7 @@ class Upstream:
             self._protocol = self._entry.protocol
         return cause
 
-    async def _dispatch(self, dispatcher: JSONRPCDispatcher[Any], link: Link, *, task_status: Any) -> None:
+    async def _dispatch(self, dispatcher: Dispatcher[Any], link: Link, *, task_status: Any) -> None:
         async def ignore(*_: object) -> None:
             pass
 

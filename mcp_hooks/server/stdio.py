@@ -9,15 +9,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
-from mcp.shared.message import SessionMessage
-from mcp_types import JSONRPCError, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
 from mcp_hooks import process
 from mcp_hooks.events.models import SessionStart
 from mcp_hooks.gateway.lines import Lines, Writer, open_reader, open_writer
+from mcp_hooks.gateway.peer import Peer
 from mcp_hooks.logs import Throttle
 from mcp_hooks.server.assembly import Assembly
+from mcp_hooks.server.either_era import EitherEra
 
+_ENDLESS = ("subscriptions/listen", "events/stream")
 _LAST_ANSWERS_SECONDS = 1  # A client that closes stdin sends SIGTERM about 2 s later.
 
 
@@ -65,43 +66,26 @@ def _read_in_thread(descriptor: int, reader: asyncio.StreamReader) -> None:
 class _BlockingWriter:
     def __init__(self, descriptor: int) -> None:
         self._file = os.fdopen(descriptor, "wb")
-        self.write = self._file.write
 
-    async def drain(self) -> None:
+    def write(self, data: bytes) -> None:
+        self._file.write(data)
         self._file.flush()
 
+    async def drain(self) -> None:
+        pass
 
-class _Wire(Lines):
-    """Holds back the end of stdin while requests are unanswered, as piped ones are. The SDK would cancel them."""
 
+class _Client(Peer):
     def __init__(self, reader: asyncio.StreamReader, writer: Writer, assembly: Assembly) -> None:
-        super().__init__(reader, writer, self._note_noise)
-        self._assembly = assembly
-        self._unanswered: set[str] = set()
+        super().__init__(Lines(reader, writer, self._note_noise))
+        self._directory = assembly.proxy.directory
         self._throttle = Throttle()
 
-    async def receive(self) -> SessionMessage:
-        try:
-            item = await super().receive()
-        except anyio.EndOfStream:
-            await self._last_answers()
-            raise
-        match item.message:
-            case JSONRPCRequest(id=request_id, method=method) if method != "subscriptions/listen":
-                self._unanswered.add(str(request_id))
-            case JSONRPCNotification(method="notifications/cancelled", params={"requestId": request_id}):
-                self._unanswered.discard(str(request_id))
-        return item
-
-    async def send(self, item: SessionMessage, /) -> None:
-        await super().send(item)
-        if isinstance(item.message, JSONRPCResponse | JSONRPCError):
-            self._unanswered.discard(str(item.message.id))
-
-    async def _last_answers(self) -> None:
+    async def at_end_of_input(self) -> None:
+        """Requests that were piped in still get their answers."""
         with anyio.move_on_after(_LAST_ANSWERS_SECONDS) as patience:
-            while self._unanswered:
-                if self._assembly.proxy.directory.starting:
+            while any(method not in _ENDLESS for method, _, _ in self.serving.values()):
+                if self._directory.starting:
                     patience.deadline = anyio.current_time() + _LAST_ANSWERS_SECONDS
                 await asyncio.sleep(0.02)
 
@@ -121,8 +105,11 @@ async def serve(assembly: Assembly) -> None:
     else:
         _read_in_thread(incoming, reader)
     writer: Writer = await open_writer(outgoing) if _is_pipe(outgoing) else _BlockingWriter(outgoing)
-    lines, server = _Wire(reader, writer, assembly), assembly.server
+    client = _Client(reader, writer, assembly)
+    eras = EitherEra(assembly.server, client)
     process.on_stop(scope.cancel)
     async with assembly.running(SessionStart(transport="stdio")):
         with scope:
-            await server.run(lines, lines, server.create_initialization_options())
+            await client.run(eras.on_request, eras.on_notify)
+        with anyio.move_on_after(_LAST_ANSWERS_SECONDS), suppress(OSError):
+            await writer.drain()

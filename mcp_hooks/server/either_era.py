@@ -1,0 +1,44 @@
+"""Hands one connection's messages to an SDK server, in the era that its first request chooses."""
+
+from typing import Any
+
+from mcp import MCPError
+from mcp.server import Server
+from mcp.server.connection import Connection
+from mcp.server.runner import ServerRunner
+from mcp.shared.dispatcher import DispatchContext, Outbound
+from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
+from mcp_types import INVALID_REQUEST, PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from mcp_hooks.gateway.eras import Json, meta_of
+from mcp_hooks.gateway.peer import Params
+
+
+class EitherEra:
+    def __init__(self, server: Server[Any], client: Outbound) -> None:
+        self._server = server
+        self._legacy = ServerRunner(server, Connection.for_loop(client), None)
+        self._modern: bool | None = None
+
+    async def on_request(self, inbound: DispatchContext[Any], method: str, params: Params) -> Json:
+        enveloped = method != "initialize" and PROTOCOL_VERSION_META_KEY in meta_of(params)
+        if self._modern is None:
+            self._modern = enveloped
+        if not self._modern:
+            if enveloped:
+                raise MCPError(INVALID_REQUEST, "This connection began with a handshake, and cannot change its era.")
+            return await self._legacy.on_request(inbound, method, params)
+        if method == "initialize":
+            versions = {"supported": list(MODERN_PROTOCOL_VERSIONS), "requested": (params or {}).get("protocolVersion")}
+            raise MCPError(UNSUPPORTED_PROTOCOL_VERSION, "This connection is modern, and has no handshake.", versions)
+        route = classify_inbound_request({"method": method, "params": params})
+        if isinstance(route, InboundLadderRejection):
+            raise MCPError(route.code, route.message, route.data)
+        connection = Connection.from_envelope(route.protocol_version, route.client_info, route.client_capabilities)
+        return await ServerRunner(self._server, connection, None).on_request(inbound, method, params)
+
+    async def on_notify(self, inbound: DispatchContext[Any], method: str, params: Params) -> None:
+        """A modern client's only notification is a cancellation, which does not come this far."""
+        if self._modern is False:
+            await self._legacy.on_notify(inbound, method, params)
