@@ -35,7 +35,9 @@ def _known_format(name: str) -> str:
     return name
 
 
-EventNames = Annotated[list[str], BeforeValidator(_read_events), Field(max_length=200)]
+EventNames = Annotated[
+    list[str], Field(max_length=200), BeforeValidator(_read_events, json_schema_input_type=list[str] | str)
+]
 Match = Annotated[dict[str, Any], AfterValidator(_check_match), Field(max_length=50)]
 FormatName = Annotated[str, AfterValidator(_known_format), Field(json_schema_extra={"enum": list(FORMATS)})]
 Seconds = Annotated[float, Field(ge=0, le=_YEAR)]

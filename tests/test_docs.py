@@ -1,0 +1,27 @@
+import json
+import re
+import runpy
+
+import jsonc
+import jsonschema
+import pytest
+
+from tests.support.project import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_generated_references_are_current():
+    files = runpy.run_path(ROOT / "docs/generate.py")["files"]()
+    assert [path.name for path, text in files.items() if path.read_text("utf-8") != text] == [], "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_configs_fit_the_schema(page):
+    text, schema = page.read_text("utf-8"), json.loads((ROOT / "docs/config.schema.json").read_text())
+    for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", text):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text("utf-8").lower(), anchor
+    for block in re.findall(r"```jsonc?\n(.*?)```", text, re.DOTALL):
+        jsonschema.validate(jsonc.loads(block), schema)
