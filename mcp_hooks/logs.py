@@ -7,12 +7,20 @@ from collections.abc import Callable
 
 log = logging.getLogger("mcp_hooks")
 
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# The two joiners, U+200C and U+200D, stay: emoji and several scripts need them.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff"
+    "\U000e0000-\U000e007f]"
+)
 
 
 def printable(text: str) -> str:
-    """Spell out whatever could steer a terminal or reorder a line. Tabs and newlines stay."""
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    """Spell out whatever could steer a terminal, reorder a line or hide in it. Tabs and newlines stay."""
+    return _UNPRINTABLE.sub(lambda match: _spelt(ord(match[0])), text)
+
+
+def _spelt(code: int) -> str:
+    return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
 class _Formatter(logging.Formatter):

@@ -13,7 +13,7 @@ from tests.support.project import SECRET, plain, webhook
 
 pytestmark = pytest.mark.anyio
 
-NASTY = "\x1b[2J\x9b31m\u202e[bold red]x[/bold red] :smile:\nfake line"
+NASTY = "\x1b[2J\x9b31m\u202e\u200b\U000e0041[bold red]x[/bold red] :smile:\nfake line"
 
 
 async def test_a_wrong_url_is_found_corrected_and_its_dead_letters_redelivered(project, receivers):
@@ -136,7 +136,7 @@ async def test_terminal_escapes_and_markup_in_event_data_show_as_text(project):
         event = (await hooks.history.events())[0][0]
     for arguments in (["events"], ["events", event["id"]], ["approvals", "list"]):
         shown = (await project.run(*arguments)).stdout
-        assert "\\u001b[2J\\u009b31m\\u202e[bold red]x[/bold red] :smile:" in shown
+        assert "\\u001b[2J\\u009b31m\\u202e\\u200b\\U000e0041[bold red]x[/bold red] :smile:" in shown
         assert not any(text in shown for text in ("\x1b", "\x9b", "\u202e", "\nfake line"))
 
 

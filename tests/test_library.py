@@ -148,5 +148,13 @@ async def test_connections_share_one_worker_which_ends_with_the_last_and_can_sta
     assert events(receiver) == ["session_start", "tool_result", "session_end"] * 2
 
 
+async def test_a_rule_that_matches_no_tool_of_the_host_gets_a_warning(project, caplog):
+    project.configure(permissions={"rules": {"shipp": "deny", "ship": "allow", "memory_subscribe": "deny"}})
+    mcp_hooks.attach(server := MCPServer("orders", log_level=None), project.path)
+    server.add_tool(lambda: "Shipped.", "ship")
+    async with Client(server):
+        assert caplog.messages == ["The permission rule 'shipp' matches no tool. Did you mean 'ship'?"]
+
+
 def test_the_package_says_that_it_is_typed():
     assert files("mcp_hooks").joinpath("py.typed").is_file()

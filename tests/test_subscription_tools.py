@@ -48,6 +48,10 @@ async def test_mistakes_are_errors_that_name_the_cause(project, receiver):
         ({"timeout": 31}, "30 seconds at most"),
         ({"retry_schedule": [0.01]}, "0.1 seconds or more"),
         ({"retry_schedule": [1] * 21}, "20 waits"),
+        ({"events": "*" * 1001}, "1000 characters at most"),
+        ({"events": [f"ping{'*' * n}" for n in range(201)]}, "200 names at most"),
+        ({"agent_filter": "a*" * 501}, "at most 1000 characters"),
+        ({"match": {"tool": ["a*"] * 2000}}, "10000 characters at most"),
     ]
     async with project.client() as client:
         for arguments, message in mistakes:

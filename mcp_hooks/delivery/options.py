@@ -6,9 +6,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from mcp_hooks.delivery.formats import FORMATS
 from mcp_hooks.errors import suggest
-from mcp_hooks.events.filters import Filter, event_names
+from mcp_hooks.events.filters import MAX_PATTERN, Filter, event_names
+from mcp_hooks.events.limits import to_json
 
 _YEAR = 365 * 86400
+_MAX_MATCH = 10 * MAX_PATTERN
 
 
 def _read_events(value: Any) -> list[str]:
@@ -21,10 +23,11 @@ def _read_events(value: Any) -> list[str]:
 
 def _check_match(match: dict[str, Any]) -> dict[str, Any]:
     for path, value in match.items():
-        if value == [] or any(
-            isinstance(v, dict | list | None) for v in (value if isinstance(value, list) else [value])
-        ):
+        choices = value if isinstance(value, list) else [value]
+        if not choices or any(isinstance(choice, dict | list | None) for choice in choices):
             raise ValueError(f"'{path}' needs a value, a glob or a list of them; reach inside with '{path}.<key>'")
+    if len(to_json(match)) > _MAX_MATCH:
+        raise ValueError(f"may have {_MAX_MATCH} characters at most, as JSON")
     return match
 
 
@@ -35,10 +38,9 @@ def _known_format(name: str) -> str:
     return name
 
 
-EventNames = Annotated[
-    list[str], Field(max_length=200), BeforeValidator(_read_events, json_schema_input_type=list[str] | str)
-]
+EventNames = Annotated[list[str], BeforeValidator(_read_events, json_schema_input_type=list[str] | str)]
 Match = Annotated[dict[str, Any], AfterValidator(_check_match), Field(max_length=50)]
+Pattern = Annotated[str, Field(max_length=MAX_PATTERN)]
 FormatName = Annotated[str, AfterValidator(_known_format), Field(json_schema_extra={"enum": list(FORMATS)})]
 Seconds = Annotated[float, Field(ge=0, le=_YEAR)]
 
@@ -47,8 +49,8 @@ class Options(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     events: EventNames = Field(description="Event names or globs.")
-    namespace_filter: str | None = Field(default=None, description="Only this namespace: a name or a glob.")
-    agent_filter: str | None = Field(default=None, description="Only this `agent_id`: a name or a glob.")
+    namespace_filter: Pattern | None = Field(default=None, description="Only this namespace: a name or a glob.")
+    agent_filter: Pattern | None = Field(default=None, description="Only this `agent_id`: a name or a glob.")
     match: Match = Field(default={}, description="Fields of `data` to values or globs.")
     format: FormatName | None = Field(default=None, description="The wire format. The default follows the secret.")
     require_ack: bool | None = Field(default=None, description="Whether success needs an ACK body.")

@@ -1,16 +1,17 @@
 """The event types that exist in this process: the built-in ones, and those of plugins and host servers."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
 from mcp_hooks.errors import HooksError, suggest
-from mcp_hooks.events.filters import glob, is_glob
+from mcp_hooks.events.filters import MAX_PATTERN, glob, is_glob
 from mcp_hooks.events.models import BUILT_IN, Common
 
+MAX_EVENT_NAMES = 200
 _CUSTOM_NAME = re.compile(r"[a-z0-9_-]{1,64}\.[a-z0-9_.-]{1,64}")
 
 
@@ -66,19 +67,23 @@ class Catalogue:
 
     def fault(self, pattern: str) -> str | None:
         """Why a name or glob can choose no event, or None if it can."""
+        if len(pattern) > MAX_PATTERN:
+            return f"An event's name or glob may have {MAX_PATTERN} characters at most."
         # A plugin need not declare a type before it first emits it.
         if self.chosen([pattern]) or ("." in pattern and pattern.partition(".")[0] in self._plugins):
             return None
         problem = "No event matches" if is_glob(pattern) else "Unknown event"
         return f"{problem} '{pattern[:100]}'.{suggest(pattern, self.types)}"
 
-    def check(self, patterns: Iterable[str], match: Mapping[str, Any]) -> None:
+    def check(self, patterns: Collection[str], match: Mapping[str, Any]) -> None:
+        if len(patterns) > MAX_EVENT_NAMES:
+            raise HooksError(f"events may have {MAX_EVENT_NAMES} names at most.")
         for pattern in patterns:
             if fault := self.fault(pattern):
                 raise HooksError(fault)
         self.check_match(patterns, match)
 
-    def check_match(self, patterns: Iterable[str], match: Mapping[str, Any]) -> None:
+    def check_match(self, patterns: Collection[str], match: Mapping[str, Any]) -> None:
         chosen = self.chosen(patterns)
         undeclared = any("." in pattern and pattern not in self.types for pattern in patterns)
         if undeclared or any(known.model is None for known in chosen):

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+MAX_PATTERN = 1000
+"""Characters in a name or a glob. A caller's glob is compiled on the event loop, where a long one would stall calls."""
+
 
 def is_glob(pattern: str) -> bool:
     return any(sign in pattern for sign in "*?[")

@@ -154,9 +154,8 @@ class Deliveries:
             found = deliveries.positions(
                 tx, subscription_id, statuses, queue.BATCH, after=after, before=end, since=since
             )
-            return change(tx, subscription_id, [delivery_id for _, delivery_id in found]), found[-1][
-                0
-            ] if found else end
+            reached = found[-1][0] if found else end
+            return change(tx, subscription_id, [delivery_id for _, delivery_id in found]), reached
 
         # Bounded by the log as it is now, so that what fails again meanwhile is not taken twice.
         total, after, end = 0, 0, (await self._database.read(log.state)).head + 1

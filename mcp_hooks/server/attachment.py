@@ -27,6 +27,8 @@ from mcp_hooks.server.poll_tool import poll_tool
 from mcp_hooks.server.subscription_tools import SubscriptionTools
 from mcp_hooks.server.toolbox import Toolbox
 
+Prepare = Callable[[], Awaitable[object]]
+
 
 class Attachment:
     def __init__(self, server: Server[Any], hooks: Hooks, locate: Locate, *, add_tools: bool = True) -> None:
@@ -41,9 +43,7 @@ class Attachment:
         server.middleware.append(self)
 
     @asynccontextmanager
-    async def session(
-        self, start: SessionStart, prepare: Callable[[], Awaitable[object]] | None = None
-    ) -> AsyncIterator[None]:
+    async def session(self, start: SessionStart, prepare: Prepare | None = None) -> AsyncIterator[None]:
         """The worker runs between `session_start` and `session_end`."""
         if start.transport == "stdio":
             self.hooks.factory.session["cwd"] = str(Path.cwd())
@@ -105,11 +105,17 @@ def attach(
     async def no_tools(ctx: Context, params: object) -> ListToolsResult:
         return ListToolsResult(tools=[])
 
+    async def check_rules() -> None:
+        if isinstance(server, MCPServer):  # A low-level server lists its tools only to a client.
+            names = [tool.name for tool in await server.list_tools()]
+            attachment.lifecycle.gate.warn_of_idle_rules([*attachment.toolbox, *names])
+
     if isinstance(server, MCPServer):
         _report_exceptions(server)
     if inner.get_request_handler("tools/list") is None:
         inner.add_request_handler("tools/list", PaginatedRequestParams, no_tools)
-    inner.lifespan = _SharedLifespan(Attachment(inner, hooks, locate), inner)
+    attachment = Attachment(inner, hooks, locate)
+    inner.lifespan = _SharedLifespan(attachment, inner, check_rules)
     return hooks
 
 
@@ -136,8 +142,9 @@ def _is_loopback_only(server: Server[Any]) -> bool:
 class _SharedLifespan:
     """Some transports enter a server's lifespan once for each connection. They share one session."""
 
-    def __init__(self, attachment: Attachment, server: Server[Any]) -> None:
+    def __init__(self, attachment: Attachment, server: Server[Any], prepare: Prepare) -> None:
         self._attachment = attachment
+        self._prepare = prepare
         self._inner = server.lifespan
         self._stack = AsyncExitStack()
         self._users = 0
@@ -150,7 +157,8 @@ class _SharedLifespan:
             if self._users == 0:
                 self._attachment.end_reason = "shutdown"
                 self._attachment.hooks.config.exposed = transport == "http" and not _is_loopback_only(server)
-                await self._stack.enter_async_context(self._attachment.session(SessionStart(transport=transport)))
+                session = self._attachment.session(SessionStart(transport=transport), self._prepare)
+                await self._stack.enter_async_context(session)
             self._users += 1
         try:
             async with self._inner(server) as state:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from mcp_hooks import times
-from mcp_hooks.delivery.options import Match, Options
+from mcp_hooks.delivery.options import Match, Options, Pattern
 from mcp_hooks.store import cursors
 
 Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -19,8 +19,8 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     match: Match = Field(default={}, description='Fields of the data to values or globs, such as {"tool": "fs_*"}.')
-    namespace_filter: str | None = Field(default=None, description="Only this namespace: a name or a glob.")
-    agent_filter: str | None = Field(default=None, description="Only this agent_id: a name or a glob.")
+    namespace_filter: Pattern | None = Field(default=None, description="Only this namespace: a name or a glob.")
+    agent_filter: Pattern | None = Field(default=None, description="Only this agent_id: a name or a glob.")
 
 
 class Choice(BaseModel):

@@ -13,13 +13,13 @@ from mcp_hooks.events.filters import Filter, event_names
 from mcp_hooks.events.models import POLL_TOOL
 from mcp_hooks.hooks import Hooks
 from mcp_hooks.operations.access import page_size
-from mcp_hooks.operations.views import event_view
+from mcp_hooks.operations.views import EventView, event_view
 from mcp_hooks.plugins.specs import READS, ToolSpec
 from mcp_hooks.store import cursors
 
 
 class Polled(TypedDict):
-    events: list[Any]
+    events: list[EventView]
     cursor: str
     truncated: bool
     has_more: bool

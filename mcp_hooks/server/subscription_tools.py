@@ -13,7 +13,7 @@ from mcp_hooks.events.redaction import Hidden, origin
 from mcp_hooks.hooks import Hooks
 from mcp_hooks.operations.access import page_size
 from mcp_hooks.operations.subscriptions import TestResult
-from mcp_hooks.operations.views import DeliveryStatus
+from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, SubscriptionView
 from mcp_hooks.plugins.specs import CHANGES, READS, SENDS, ToolSpec
 
 Since = Annotated[str | None, Field(description="RFC 3339")]
@@ -47,7 +47,7 @@ class Removed(TypedDict):
 class Listed(TypedDict):
     event_types: list[str]
     count: int
-    subscriptions: list[Any]
+    subscriptions: list[SubscriptionView]
 
 
 class Replayed(TypedDict):
@@ -55,7 +55,7 @@ class Replayed(TypedDict):
     since: str | None
     count: int
     next_cursor: str | None
-    events: list[Any]
+    events: list[DeliveryView]
 
 
 class DeadLetters(TypedDict):
@@ -64,7 +64,7 @@ class DeadLetters(TypedDict):
     count: int
     pending_count: int
     next_cursor: str | None
-    entries: list[Any]
+    entries: list[DeliveryView]
 
 
 class Queued(TypedDict):

@@ -34,10 +34,8 @@ class LocalTool:
         self.definition: Json = {"name": spec.name, "description": description, "inputSchema": arguments}
         self.definition |= {"outputSchema": result} if result else {}
         self.definition |= {"annotations": dict(spec.annotations)} if spec.annotations else {}
-        try:
-            Tool.model_validate(
-                self.definition, strict=True
-            )  # One bad definition makes clients refuse the whole listing.
+        try:  # One bad definition makes clients refuse the whole listing.
+            Tool.model_validate(self.definition, strict=True)
         except ValidationError as error:
             raise HooksError(f"The tool {spec.name} is not valid: {explain(error)}") from None
 

@@ -70,11 +70,8 @@ class Tx:
 
 def storable(text: str) -> str:
     """PostgreSQL holds no NUL, and neither engine holds half a surrogate pair."""
-    return (
-        text.replace("\0", "\ufffd")
-        if text.isascii()
-        else text.encode(errors="replace").decode().replace("\0", "\ufffd")
-    )
+    whole = text if text.isascii() else text.encode(errors="replace").decode()
+    return whole.replace("\0", "\ufffd")
 
 
 class Database(ABC):
