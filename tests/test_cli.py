@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from mcp_hooks import verify
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import Caller
 from tests.support import eventually
-from tests.support.project import SECRET, plain, webhook
+from tests.support.project import SECRET, call, command_line, plain, webhook
 
 pytestmark = pytest.mark.anyio
 
@@ -39,7 +40,7 @@ async def test_a_wrong_url_is_found_corrected_and_its_dead_letters_redelivered(p
 
     project.configure(webhooks=[webhook(receiver)])
     assert "Queued 1 delivery." in (await project.run("dlq", "retry", str(letters[0]["id"]))).stdout
-    assert "Queued 2 deliveries." in (await project.run("dlq", "retry", "--all")).stdout
+    assert "Queued 2 deliveries.\nWaiting in all: 3." in (await project.run("dlq", "retry", "--all")).stdout
     assert "Delivered 3. Waiting: 0. Dead letters: 0." in (await project.run("worker", "--drain")).stderr
     assert {post.raw.decode() for post in receiver.posts if post.path == "/hook"} == {
         each["payload"] for each in letters
@@ -156,6 +157,31 @@ async def test_check_explains_hides_secrets_and_touches_nothing(project, receive
         project.configure(**settings)
         assert (await project.run("check")).returncode == 1
     assert (receiver.connections, project.database.parent.exists()) == ([], False)
+
+
+async def test_check_doubts_a_rule_that_lacks_a_servers_prefix(project):
+    rules = dict.fromkeys(["write_file", "move_*", "my_fs_read", "my.fs_list", "m*", "*_file", "memory_store"], "deny")
+    project.configure(servers={"my.fs": plain()}, permissions={"rules": rules})
+    done = await project.run("check")
+    assert (done.returncode, re.findall(r"The rule '(.*?)'", done.stderr)) == (0, ["write_file", "move_*"])
+
+
+async def test_a_missing_or_misplaced_config_option_is_pointed_out(project):
+    assert "--config" not in (await project.run("dlq", "list")).stderr
+    project.path.unlink()
+    assert "name it with --config" in (await project.run("approvals", "list")).stderr
+    assert "goes after the command" in (await project.run("--config", "x.json", "events")).stderr
+
+
+async def test_the_backlog_of_a_wrong_wrap_webhook_is_sent_by_a_config_that_takes_its_id(project, receivers):
+    wrong, right, env = receivers(lambda post: 404), receivers(), {"MCP_HOOKS_DB": str(project.database)}
+    async with project.client("wrap", "--webhook", wrong.url, "--", *command_line(plain()), env=env) as client:
+        await call(client, "echo")
+    assert "declares it sends for it; http-404" in (await project.run("subscriptions", "list")).stdout
+    [stranded] = await project.json("subscriptions", "list")
+    project.configure(webhooks=[webhook(right, name=stranded["id"])])
+    assert "Waiting: 0." in (await project.run("worker", "--drain")).stderr
+    assert [post.data["tool"] for post in right.of("tool_call")] == ["echo"]
 
 
 async def test_init_writes_a_working_start_and_overwrites_nothing(project):

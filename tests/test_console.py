@@ -120,7 +120,8 @@ async def test_forms_need_their_token_and_scripts_an_admin_token(project):
         assert (await http.get(path, headers={"Host": "evil.test"})).status_code == 421
         for token, status in [(None, 401), ("wrong", 401), ("ann-token", 403)]:
             headers = {"Authorization": f"Bearer {token}"} if token else {}
-            assert (await http.post(f"{path}/approve", headers=headers)).status_code == status
+            refused = await http.post(f"{path}/approve", headers=headers)
+            assert (refused.status_code, "token" in refused.json()["error"]) == (status, True)
         login = await http.post("/console/login", data={"token": "ops-token", "next": "//evil.test/"})
         assert (login.headers["location"], "HttpOnly" in login.headers["set-cookie"]) == ("/console/", True)
         shown = await http.get(path)

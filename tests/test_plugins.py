@@ -62,6 +62,7 @@ BAD = {
     "hints": "def register(c): c.tool(lambda: 1, name='fine', annotations={'title': 3})",
     "model": "def register(c): c.event('x', 'd', dict)",
     "cancels": "import asyncio\nasync def register(c): raise asyncio.CancelledError",
+    "bare": "def register(c): c.on(lambda event: None)",
     "twin": "name = 'good'\ndef register(c): pass",
 }
 
@@ -97,6 +98,7 @@ async def test_a_plugin_adds_tools_resources_and_events_and_bad_ones_stop_nothin
     assert sorted(post.data["of"] for post in receiver.of("good.heard")) == ["good.greeted", "good.loaded"]
     errors = {post.data["file"]: post.data["error"] for post in receiver.of("plugin_load_error")}
     assert errors.keys() == {f"{name}.py" for name in BAD}
+    assert '@context.on("tool_*")' in errors["bare.py"]
     assert errors["halfway.py"] == "RuntimeError: password=[REDACTED]"
     assert [post.data["tool"] for post in receiver.of("tool_error")] == ["leave"]
     assert {post.data["source"] for post in receiver.of("tool_call")} == {"plugin", "builtin"}
@@ -105,6 +107,17 @@ async def test_a_plugin_adds_tools_resources_and_events_and_bad_ones_stop_nothin
         False,
         False,
     )
+
+
+async def test_a_reload_sees_an_edit_to_a_helper_module(project):
+    install(
+        project, _limits="MOST = 1", uses="import _limits\ndef register(c): c.tool(lambda: _limits.MOST, name='most')"
+    )
+    async with project.client() as client:
+        assert await call(client, "most") == "1"
+        install(project, _limits="MOST = 2")
+        await call(client, "reload_plugins")
+        assert await call(client, "most") == "2"
 
 
 async def test_a_reload_sees_the_edit_announces_it_and_prints_miss_the_wire(project, receiver):

@@ -10,6 +10,11 @@ from mcp_hooks.version import __version__
 
 
 class _Main(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].partition("=")[0] == "--config":
+            raise click.UsageError("--config goes after the command, as in: mcp-hooks events --config FILE", ctx)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

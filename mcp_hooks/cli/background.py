@@ -2,12 +2,12 @@
 
 import click
 
-from mcp_hooks.cli.common import address_options, config_option, load_config, report_subscribers
+from mcp_hooks.cli.common import address_options, config_option, load_operators_config, report_subscribers
 
 
 @click.command()
 @config_option
-@click.option("--drain", is_flag=True, help="Exit when nothing is due.")
+@click.option("--drain", is_flag=True, help="Exit when nothing is due, with 0 even if some wait for a later retry.")
 def worker(config_path: str | None, drain: bool) -> None:
     """Deliver webhooks without serving MCP."""
     import anyio
@@ -30,7 +30,7 @@ def worker(config_path: str | None, drain: bool) -> None:
         delivered = hooks.stats.attempts["ack"]
         log.info("Delivered %s. Waiting: %s. Dead letters: %s.", f"{delivered:,}", f"{waiting:,}", f"{dead:,}")
 
-    hooks = Hooks(load_config(config_path))
+    hooks = Hooks(load_operators_config(config_path))
     report_subscribers(hooks.config)
     process.run(run())
 
@@ -56,6 +56,6 @@ def console(config_path: str | None, host: str | None, port: int | None) -> None
             async with site.serving(routes):
                 await stop.wait()
 
-    hooks = Hooks(load_config(config_path, host, port))
+    hooks = Hooks(load_operators_config(config_path, host, port))
     report_subscribers(hooks.config)
     process.run(run())

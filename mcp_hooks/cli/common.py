@@ -1,6 +1,7 @@
 """What the commands share: their options, and reading the config."""
 
 import functools
+import os
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -41,6 +42,16 @@ def load_config(
     return config
 
 
+def load_operators_config(path: str | None, host: str | None = None, port: int | None = None) -> "Config":
+    """For a command that works on a server's database. In the wrong folder, it would find an empty one."""
+    from mcp_hooks.logs import log
+
+    config = load_config(path, host, port)
+    if config.path is None and not os.environ.get("MCP_HOOKS_DB"):
+        log.warning("This folder has no mcp.config.json. If your server has a config, name it with --config.")
+    return config
+
+
 def report_subscribers(config: "Config") -> None:
     from mcp_hooks.events.summary import counted
     from mcp_hooks.logs import log
@@ -65,8 +76,8 @@ def with_hooks(*, check_key: bool = True) -> Callable[[Callable[..., Coroutine[A
             from mcp_hooks.hooks import Hooks
 
             async def run() -> None:
+                config = load_operators_config(config_path)
                 # A shell often lacks the key that a server was given, and most commands do not need it.
-                config = load_config(config_path)
                 async with Hooks(config).open(check_key=check_key and config.secret_key is not None) as hooks:
                     await function(hooks, **arguments)
 

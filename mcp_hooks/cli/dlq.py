@@ -80,8 +80,9 @@ async def retry(hooks: "Hooks", ids: tuple[int, ...], subscription: str | None, 
     chosen = await _select(hooks, ids, subscription, everything)
     with output.progress_bar("Queueing", (await hooks.deliveries.counts(OPERATOR, chosen))[1]) as advance:
         queued = await hooks.deliveries.redeliver(OPERATOR, chosen, ids=ids or None, progress=advance)
-    advice = " A running server sends them now; without one, run `mcp-hooks worker --drain`." if queued else ""
-    output.say(f"Queued {counted(queued, 'delivery', 'deliveries')}.{advice}")
+    output.say(f"Queued {counted(queued, 'delivery', 'deliveries')}.")
+    if waiting := (await hooks.deliveries.counts(OPERATOR, chosen))[0]:
+        output.say(f"Waiting in all: {waiting:,}. If no server is running, `mcp-hooks worker --drain` sends them.")
     await hooks.subscriptions.warn_of_pauses()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -80,6 +81,7 @@ def check(config_path: str | None, as_json: bool) -> None:
         rows = [(entry["kind"], entry["id"], entry["summary"]) for entry in entries]
         output.print_table(["kind", "name", "resolves to"], rows, "It has no servers and no subscribers.")
     problems = [*config.problems, *map(Problem, _cannot_start(config))]
+    problems += [Problem(message, drops=False) for message in _doubtful_rules(config)]
     for problem in problems:
         log.warning(problem.message)
     if any(problem.drops for problem in problems):
@@ -119,3 +121,15 @@ def _cannot_start(config: "Config") -> Iterator[str]:
             yield f"Server '{name}' would not start: its cwd {server.cwd} is not a folder."
         elif server.type == "stdio" and not shutil.which(program, path=server.env.get("PATH")):
             yield f"Server '{name}' would not start: the command '{command}' was not found."
+
+
+def _doubtful_rules(config: "Config") -> Iterator[str]:
+    """Only a running server knows the tools, but a rule that lacks every prefix is most often a slip."""
+    prefixes = [each for name, server in config.servers.items() for each in (name, server.prefix) if each is not None]
+    if not prefixes or "" in prefixes:
+        return
+    starts = [f"{prefix}_" for prefix in prefixes] + [f"{re.sub(r'[^A-Za-z0-9_-]', '_', each)}_" for each in prefixes]
+    for rule in config.settings.permissions.rules:
+        fixed = re.split(r"[*?[]", rule)[0]
+        if not any(fixed.startswith(each) or each.startswith(fixed) for each in [*starts, "memory_", "reload_plugins"]):
+            yield f"The rule '{rule}' can match no server's tool, whose names start with a prefix such as {starts[0]}"

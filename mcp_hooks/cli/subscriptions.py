@@ -49,7 +49,7 @@ async def list_subscriptions(hooks: "Hooks", as_json: bool) -> None:
         (
             *(view["id"], health(view), view["url"], view["events"][:40]),
             *(view["dispatch_count"] - view["failure_count"], view["pending_count"], view["dlq_count"]),
-            view["status_reason"] or view["last_error"],
+            "; ".join(filter(None, [view["status_reason"], view["last_error"]])),
         )
         for view in views
     ]

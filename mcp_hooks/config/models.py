@@ -95,7 +95,7 @@ Level = Annotated[Literal["allow", "require_approval", "deny"], BeforeValidator(
 Url = Annotated[str, AfterValidator(_url)]
 Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_path)]
 Word = Annotated[str, Field(min_length=1)]
-Trimmed = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v), Field(min_length=1)]
+Trimmed = Annotated[Word, BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)]
 Headers = Annotated[dict[str, Text], AfterValidator(_headers)]
 Protocol = Literal["auto", "legacy", "modern"]
 

@@ -99,7 +99,8 @@ class Console:
     def _action(self, action: actions.Action) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             fields = await _fields(request)
-            if request.headers.get("authorization", "").lower().startswith("bearer"):
+            has_token = request.headers.get("authorization", "").lower().startswith("bearer")
+            if has_token or not (request.cookies or "csrf" in fields):
                 return await self._for_script(request, action, fields)
             session = self._check_form(request, fields)
             try:

@@ -106,7 +106,7 @@ class Registry:
             expires_at=record.expires_at,
         )
         if record.endpoint is None:
-            return replace(stored, held="it is not in this config", matched_here=False)
+            return replace(stored, held="only the config or `wrap` that declares it sends for it", matched_here=False)
         has_token = bool(record.has_token)
         owner = Caller(record.owner, admin=has_token and self._tokens.get(record.owner, False), has_token=has_token)
         if not (secret_half := self._vault.unseal(record.endpoint)):

@@ -99,6 +99,8 @@ class PluginContext:
 
     def on(self, events: str | Iterable[str]) -> Callable[[F], F]:
         """Listen to this process's events, by names or globs. The event has `id`, `type`, `timestamp` and `data`."""
+        if callable(events):
+            raise HooksError('context.on needs the events to listen to, as in @context.on("tool_*").')
         patterns = event_names(events)
         for pattern in patterns:
             if "." not in pattern and (fault := self._hooks.catalogue.fault(pattern)):

@@ -1,9 +1,10 @@
 """Finds plugins and loads each one whole or not at all."""
 
 import asyncio
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -47,6 +48,8 @@ class Loader:
             earlier, self._files = self._files, {}
             while self.loaded:
                 self._unload(self.loaded.pop(0))
+            if folder := self._hooks.config.plugins_dir:
+                _forget_helpers(folder)
             for file, name, load in self._find():
                 try:
                     with anyio.fail_after(_LOAD_SECONDS) as limit:
@@ -106,6 +109,15 @@ def _label(module: Any, attribute: str, default: str) -> str:
     """Not a function of that name which the module happens to import."""
     value = getattr(module, attribute, None)
     return str(value) if value and isinstance(value, str | int | float) else default
+
+
+def _forget_helpers(folder: Path) -> None:
+    """So that plugins import the folder's `_` modules as they are now."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("_") and (getattr(module, "__file__", None) or "").startswith(str(folder / "_")):
+            del sys.modules[name]
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(str(module.__file__))).unlink()
 
 
 def _run_file(path: Path) -> ModuleType:

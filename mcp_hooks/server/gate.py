@@ -93,8 +93,10 @@ class Gate:
         if approval.status == "expired":
             return f"{call.tool} did not run: request {short} expired. Ask the user before you repeat the call."
         url = self._hooks.approvals.url(approval.id)
+        # Not its path: that folder is the one place that the model should stay away from.
+        where = " in this server's config folder" if self._hooks.config.path else ""
         return (
             f"{call.tool} has not run: it needs a person's approval, which you cannot give. Ask the user to approve "
-            f"request {short} (`mcp-hooks approvals approve {short}`{f', or at {url}' if url else ''}), then repeat "
-            "this call with exactly the same arguments."
+            f"request {short} (`mcp-hooks approvals approve {short}`{where}{f', or at {url}' if url else ''}), then "
+            "repeat this call with exactly the same arguments."
         )

@@ -4,8 +4,10 @@ import asyncio
 import itertools
 import os
 import random
+import re
 import socket
 import struct
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -179,5 +181,8 @@ async def run(engine, calls, seed, durable=True):
             await faults.run(hooks, calls)
             counts, violations = await verdict.judge(hooks, faults.answered, faults.receiver.posts, faults.acknowledged)
         violations["signatures did not verify"] = faults.bad_signatures
-        violations["tracebacks on stderr"] = project.stderr.count("Traceback")
+        violations["tracebacks on stderr"] = len(
+            tracebacks := re.findall(r".*\n.*Traceback.*(?:\n .*)*", project.stderr)
+        )
+        print(*tracebacks[:3], sep="\n", end="", file=sys.stderr)
         return counts | faults.counts, +violations
