@@ -67,6 +67,9 @@ IN_TEXT = [
     "https://files.example/a?X-Amz-Signature=S&b=1",
     "curl -u admin:S localhost",
     "DB_PASS=S",
+    "mysqldump -h db -u root -p'S' shop",
+    "sshpass -p S ssh host",
+    "FROM scratch\nENV API_KEY S",
     "Server=a;Pwd=S;",
 ]
 secrets = st.text(string.ascii_letters + string.digits, min_size=24, max_size=40).map(lambda text: f"q7{text}")
@@ -123,6 +126,8 @@ def test_ordinary_text_and_values_are_unchanged(text, scalar):
         "grep -rn 'token=' src && rm -rf build",
         'grep -rn "password:" . ; git push --force "origin"',
         "KeyError: 'name'",
+        "mysql -u root -p shop; mysql --port 1 && mkdir -pv out",
+        "The ENV key is read first",
         "Unexpected token: '}'",
         "src/keys.py:12:import os, and File secrets.py: not found",
         "keys.map(key => key.id); sorted(xs, key=len); tokens = text.split(); <li key={item.id}>",
@@ -177,6 +182,7 @@ def test_the_config_adds_keys_exceptions_patterns_and_its_own_secrets():
         "-----BEGIN PRIVATE KEY",
         "[",
         "bearer ",
+        "mysql ",
         "sk-",
         'key="""',
         "key: |\n ",

@@ -88,7 +88,9 @@ def _value(text: str, name: str, link: str | None, start: int) -> Span | None:
 
 def _is_assignment(text: str, name: str, link: str | None, start: int) -> bool:
     if link == "space":
-        return name.startswith("--") or (name.lower() == "password" and text.startswith(("'", '"'), start))
+        in_dockerfile = name.isupper() and text.endswith(f"ENV {name} ", 0, start)
+        in_sql = name.lower() == "password" and text.startswith(("'", '"'), start)
+        return name.startswith("--") or in_dockerfile or in_sql
     if link == "tag":
         return text.endswith("<", 0, max(0, start - len(name) - 1))
     return is_header_name(name) if link == "tuple" else not (link == "colon" and _NOT_A_SETTING.search(name))

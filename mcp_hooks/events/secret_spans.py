@@ -43,6 +43,8 @@ _RULES = [
         ),
         *((name, rf"""{name}["']?([^\s;"']+)""") for name in ("_PASS=", "_PWD=", ";Pwd=", ";PWD=")),
         ("curl ", r"""\s(?:-u|--user)[ =]["']?[^\s:]{1,128}+:(?!\d+\s)([^\s"']+)"""),
+        ("mysql", r"""\bmysql\w{0,8}+(?:[ ]++(?!-p)[^\s;|&]{1,128}+){0,12}+[ ]++-p["']?([^\s"']+)"""),
+        ("sshpass", r"""\bsshpass[ ]-p[ ]?["']?([^\s"']+)"""),
         ("/bot", r"/bot\d{5,15}:([\w-]{30,})"),
         ("hooks.slack.com/", r"hooks\.slack\.com/([\w/-]+)"),
         ("/api/webhooks/", r"discord(?:app)?\.com/api/webhooks/([\w/-]+)"),
