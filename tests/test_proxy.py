@@ -110,7 +110,7 @@ class Pairing:
         answers = json.loads(answers.removeprefix("state-ok: "))
         assert answers["user_name"] == {"action": "accept", "content": {"name": "ada"}}
         assert answers["greeting"]["content"]["text"] == "ada says"
-        assert answers["client_roots"]["roots"] == [{"uri": "file:///work"}]
+        assert answers["client_roots"]["roots"] == [{"uri": "file:///project"}]
         assert sorted(self.user.questions) == ["Hi", "What is your name?"]
 
     async def check_that_a_call_of_several_rounds_counts_once(self):

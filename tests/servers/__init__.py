@@ -20,7 +20,7 @@ def fixtures_on_http(project, *names, port=0):
 class User:
     """Answers a client's questions in its own name, and keeps what the client was asked and told."""
 
-    def __init__(self, name="ada", root="file:///work"):
+    def __init__(self, name="ada", root="file:///project"):
         self.name, self.root = name, root
         self.questions, self.logs, self.progress, self.notices = [], [], [], []
 
