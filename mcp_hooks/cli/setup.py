@@ -103,7 +103,7 @@ def _entries(config: "Config") -> Iterator[dict[str, Any]]:
         yield {"id": each.id, "kind": "subscriber", **facts, "summary": summary}
     for name, server in config.servers.items():
         where = origin(server.url) if server.url else shlex.join(redaction.value([server.command, *server.args]))
-        prefix = name if server.prefix is None else server.prefix
+        prefix = server.prefix_for(name)
         summary = f"{where} ({server.type}): tools {f'as {prefix}_<tool>' if prefix else 'under their own names'}"
         yield {"id": name, "kind": "server", "type": server.type, "prefix": prefix, "summary": summary}
     permissions = config.settings.permissions

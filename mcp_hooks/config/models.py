@@ -133,6 +133,9 @@ class ServerEntry(Block):
             raise ValueError(f"a server of type {self.type} needs a {'command' if self.type == 'stdio' else 'url'}")
         return self
 
+    def prefix_for(self, name: str) -> str:
+        return name if self.prefix is None else self.prefix
+
 
 class WebhookEntry(Options):
     """A subscriber of the operator's."""

@@ -60,6 +60,10 @@ class Core:
         keys.claim(tx, self.vault)
         subscriptions.save(tx, subscription.columns(self.vault))
 
+    async def known(self) -> dict[str, Subscription]:
+        """Every subscription, by its id."""
+        return (await self.database.read(self.registry.current)).by_id
+
     async def declare(self) -> None:
         """Give the config's subscribers their rows. One whose endpoint was corrected has its backlog tried at once."""
 
@@ -99,7 +103,7 @@ class Core:
         await self.in_batches(batch)
 
     async def discard_lapsed(self) -> None:
-        for subscription in (await self.database.read(self.registry.current)).by_id.values():
+        for subscription in (await self.known()).values():
             if subscription.lapsed:
                 await self.discard(subscription.id, only_lapsed=True)
 

@@ -53,7 +53,7 @@ async def post(
     endpoint = subscription.endpoint
     assert endpoint
     outcome, start = Outcome(time.time()), time.monotonic()
-    timeout = subscription.options.timeout or subscription.format.timeout
+    timeout = subscription.timeout
     decided = False
     request = connections.post(
         endpoint, {**endpoint.headers, **headers}, body, trusted=subscription.kind == "config", timeout=timeout

@@ -100,6 +100,10 @@ class Subscription:
         return self.format.require_ack if self.options.require_ack is None else self.options.require_ack
 
     @property
+    def timeout(self) -> float:
+        return self.options.timeout or self.format.timeout
+
+    @property
     def lapsed(self) -> bool:
         return self.expires_at is not None and self.expires_at <= times.now()
 

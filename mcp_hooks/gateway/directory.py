@@ -36,7 +36,7 @@ class Directory:
     @property
     def starting(self) -> bool:
         """Whether requests may still be waiting for an upstream's start."""
-        return time.monotonic() < self._deadline and not all(each.listed or each.failure for each in self.upstreams)
+        return time.monotonic() < self._deadline and not all(each.has_tried() for each in self.upstreams)
 
     def rebuild(self, kind: Kind, announce: bool) -> None:
         taken = self.own_tools if kind is TOOLS else ()

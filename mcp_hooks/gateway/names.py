@@ -21,6 +21,11 @@ class Route(NamedTuple):
     original: str
     item: Json
 
+    @property
+    def alias(self) -> str:
+        """The name that permission rules match, whatever it is offered as."""
+        return f"{self.upstream.name}_{self.original}"
+
 
 def public_name(wanted: str) -> str:
     name = _FORBIDDEN.sub("_", wanted)

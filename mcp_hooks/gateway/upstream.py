@@ -40,7 +40,7 @@ class Upstream:
     ) -> None:
         """`on_listing` is told of a changed listing, and whether the clients have yet to hear of it."""
         self.name = name
-        self.prefix = name if entry.prefix is None else entry.prefix
+        self.prefix = entry.prefix_for(name)
         self.link: Link | None = None
         self.listed = False
         self.failure: str | None = None
@@ -79,6 +79,10 @@ class Upstream:
         with anyio.move_on_after(seconds):
             while not condition():
                 await self.changed.wait(self.changed.rings)
+
+    def has_tried(self) -> bool:
+        """Whether it has said what it offers, or is down."""
+        return bool(self.listed or self.failure)
 
     async def connected(self) -> Link:
         """The connection, after a short wait if a restart is near. Raises a clear error otherwise."""

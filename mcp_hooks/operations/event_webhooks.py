@@ -102,7 +102,7 @@ class EventWebhooks:
         await core.guard.check(parse_url(url))
         endpoint = Endpoint(url.strip(), [key], {"X-MCP-Subscription-Id": its_id}, loopback=core.guard.allow_loopback)
         wanted = Subscription(its_id, "events", options, origin(url), endpoint, caller, expires_at=expires_at)
-        known = (await core.database.read(core.registry.current)).by_id
+        known = await core.known()
         if not any(_vouches_for(other, wanted) for other in known.values()):
             await self._verify(wanted, endpoint)
         replay = _Replay(wanted, cursor, since)
@@ -116,13 +116,13 @@ class EventWebhooks:
 
     async def unsubscribe(self, caller: Caller, url: str, options: Options) -> bool:
         its_id = subscription_id(caller, url, options)
-        found = (await self._core.database.read(self._core.registry.current)).by_id.get(its_id)
+        found = (await self._core.known()).get(its_id)
         await self._core.discard(its_id)
         return found is not None and not found.lapsed
 
     async def end_for_plugin(self, prefix: str) -> None:
         """One that still has something to deliver is left to its TTL."""
-        known = (await self._core.database.read(self._core.registry.current)).by_id
+        known = await self._core.known()
         for record in await self._core.database.read(subscriptions.every):
             subscription, unsent = known.get(record.id), record.pending_count + record.dlq_count
             if (

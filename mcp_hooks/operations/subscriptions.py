@@ -95,7 +95,7 @@ class Subscriptions:
         return await self._core.database.read(read)
 
     async def warn_of_pauses(self) -> None:
-        for each in (await self._core.database.read(self._core.registry.current)).by_id.values():
+        for each in (await self._core.known()).values():
             if each.paused and each.matched_here:
                 advice = f"To send again: mcp-hooks subscriptions resume {each.id}"
                 logs.log.warning("Subscription %s is paused, because %s. %s", each.id, each.paused, advice)
@@ -150,8 +150,7 @@ class Subscriptions:
             ping = core.factory.built_in(Ping(), caller)
             log.append(tx, [ping])
             queue.add(tx, [(subscription_id, ping.seq)])
-            timeout = subscription.options.timeout or subscription.format.timeout
-            return subscription, queue.claim_for_event(tx, core.worker.id, ping.seq, timeout)[0]
+            return subscription, queue.claim_for_event(tx, core.worker.id, ping.seq, subscription.timeout)[0]
 
         subscription, delivery = await core.database.write(enqueue)
         outcome = await sender.attempt(core.connections, subscription, delivery)

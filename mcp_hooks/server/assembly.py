@@ -60,17 +60,16 @@ class Assembly:
                 log.warning("Subscriber '%s': %s", subscriber.id, fault)
         directory = self.proxy.directory
         for upstream in directory.upstreams:
-            while not (upstream.listed or upstream.failure):
-                await upstream.changed.wait(upstream.changed.rings)
+            await upstream.until(upstream.has_tried, None)
         routes = directory.routes[TOOLS]
-        aliases = [f"{route.upstream.name}_{route.original}" for route in routes.values()]
+        aliases = [route.alias for route in routes.values()]
         self.attachment.lifecycle.gate.warn_of_idle_rules([*self.attachment.toolbox, *routes, *aliases])
 
     async def _locate(self, ctx: Context, name: str) -> Target:
         directory = self.proxy.directory
         route = await directory.find(TOOLS, name) if self.proxy.introduce(ctx) else None
         if route:
-            return Target("proxied", route.upstream.name, f"{route.upstream.name}_{route.original}")
+            return Target("proxied", route.upstream.name, route.alias)
         if directory.wrapped:  # It may have tools that it does not list.
             return Target("unknown", directory.wrapped.name, f"{directory.wrapped.name}_{name}")
         return Target("unknown", missing=directory.unknown(TOOLS, name))
