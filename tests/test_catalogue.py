@@ -33,7 +33,7 @@ async def test_the_running_server_delivers_every_type_in_the_catalogue(project, 
             id=(await call(client, "memory_subscribe", url=receiver.url, events="ping"))["id"],
         )
         with project.sqlite() as database:  # The outage is made to have begun a minute ago.
-            aged = "UPDATE subscriptions SET outage_since = outage_since - 60 WHERE outage_since IS NOT NULL"
+            aged = "UPDATE breakers SET outage_since = outage_since - 60 WHERE outage_since IS NOT NULL"
             await eventually(lambda: database.execute(aged).rowcount)
         await receiver.wait(1, "subscription_failing")
         failing.answer = lambda post: 200

@@ -1,8 +1,6 @@
 """What is particular to PostgreSQL. The store and delivery tests run on it too."""
 
-import asyncio
 import os
-import threading
 
 import psycopg
 import pytest
@@ -10,10 +8,21 @@ import pytest
 from mcp_hooks.errors import ConfigError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.filters import Filter
+from mcp_hooks.store.database import Tx
+from mcp_hooks.store.postgres_appender import Appender
 from tests.support import eventually
 from tests.support.project import webhook
 
 pytestmark = pytest.mark.anyio
+
+EVERYTHING = Filter(["*"])
+
+
+def commit_slowly(connection, hooks, **data):
+    """Send an event as the engine does, in the connection's transaction, which stays open."""
+    tx = Tx(hooks.database, connection.cursor())
+    hooks.publisher.publish(tx, [hooks.factory.custom("test.tick", data, None)])
+    connection.execute(*tx.final_statements[0])
 
 
 @pytest.fixture
@@ -21,29 +30,19 @@ def project(project_on_postgres):
     return project_on_postgres
 
 
-async def test_a_slow_commit_is_not_overtaken_so_cursors_and_order_hold(project, receiver):
+async def test_a_slow_commit_holds_nobody_up_and_is_not_skipped_by_a_cursor_or_an_ordered_subscriber(project, receiver):
     project.configure(webhooks=[webhook(receiver, ordered=True)])
-    begun, finish, everything = threading.Event(), threading.Event(), Filter(["*"])
-
-    def slowly(tx):
-        slow.publisher.publish(tx, [slow.factory.custom("test.tick", {"n": 0}, None)])
-        begun.set()
-        finish.wait(30)
-
-    async with project.hooks() as slow, project.hooks() as quick:
-        start = (await quick.feed.read(OPERATOR, everything, None, limit=9)).cursor
-        first = asyncio.create_task(slow.database.write(slowly))
-        await eventually(begun.is_set)
-        await quick.emit("test.tick", n=1)
-        meanwhile = await quick.feed.read(OPERATOR, everything, start, limit=9)
-        assert (meanwhile.events, meanwhile.cursor, receiver.posts) == ([], start, [])
-        finish.set()
-        await first
-        assert [post.data["n"] for post in await receiver.wait(2)] == [0, 1]
-        assert [event.data["n"] for event in (await quick.feed.read(OPERATOR, everything, start, limit=9)).events] == [
-            0,
-            1,
-        ]
+    async with project.hooks() as hooks:
+        start = (await hooks.feed.read(OPERATOR, EVERYTHING, None, limit=9)).cursor
+        with psycopg.connect(os.environ["MCP_HOOKS_DB"], options="-c search_path=mcp_hooks") as slow:
+            commit_slowly(slow, hooks, n=0)
+            await hooks.emit("test.tick", n=1)
+            meanwhile = await hooks.feed.read(OPERATOR, EVERYTHING, start, limit=9)
+            assert [event.data["n"] for event in meanwhile.events] == [1]
+            assert [post.data["n"] for post in await receiver.wait(1)] == [1]
+        later = await hooks.feed.read(OPERATOR, EVERYTHING, meanwhile.cursor, limit=9)
+        assert [(event.data["n"], event.seq) for event in later.events] == [(0, meanwhile.cursor.seq + 1)]
+        assert [post.data["n"] for post in await receiver.wait(2)] == [1, 0]
 
 
 async def test_another_process_is_woken_by_a_notification_and_not_by_its_own_beat(project, receiver, monkeypatch):
@@ -74,17 +73,17 @@ async def test_events_wait_out_a_crash_of_the_database(project, postgres, receiv
 
 
 async def test_a_commit_whose_answer_is_lost_is_not_logged_twice(project, monkeypatch):
-    execute, lost = psycopg.Cursor.execute, []
+    commit, lost = Appender.commit, []
 
-    def lose_one_answer(cursor, query, *arguments, **options):
-        result = execute(cursor, query, *arguments, **options)
-        if query.startswith("NOTIFY") and not lost:
-            lost.append(query)
+    async def lose_one_answer(appender, sql, values):
+        await commit(appender, sql, values)
+        if not lost:
+            lost.append(sql)
             raise psycopg.OperationalError("the connection was lost")
-        return result
 
     async with project.hooks() as hooks:
-        monkeypatch.setattr(psycopg.Cursor, "execute", lose_one_answer)
+        monkeypatch.setattr(Appender, "commit", lose_one_answer)
+        await hooks.worker.drain()
         for n in range(2):
             await hooks.emit("test.tick", n=n)
         await hooks.journal.flush()  # After a failure, an emit returns as soon as its event is spilled.

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -154,15 +155,16 @@ async def test_a_torn_line_and_a_crash_before_the_file_is_deleted_cost_and_repea
 
 async def test_a_commit_whose_answer_is_lost_is_spilled_and_not_logged_twice(project):
     async with project.hooks(deliver=False) as hooks:
-        write, losses = hooks.database.write, [StoreError("The answer was lost.")] * 2
+        losses = [StoreError("The answer was lost.")] * 2
 
-        async def lose_answers(work, **options):
+        async def lose_answers(write, work, **options):
             result = await write(work, **options)
             if losses:
                 raise losses.pop()
             return result
 
-        hooks.database.write = lose_answers
+        hooks.database.append = partial(lose_answers, hooks.database.append)
+        hooks.database.write = partial(lose_answers, hooks.database.write)
         for n in range(2):
             await hooks.emit("test.tick", n=n)
         await hooks.journal.flush()
@@ -171,13 +173,13 @@ async def test_a_commit_whose_answer_is_lost_is_spilled_and_not_logged_twice(pro
 
 async def test_a_call_does_not_wait_for_a_commit_that_hangs(project):
     async with project.hooks(deliver=False) as hooks:
-        write, thawed = hooks.database.write, asyncio.Event()
+        write, thawed = hooks.database.append, asyncio.Event()
 
         async def frozen(work, **options):
             await thawed.wait()
             return await write(work, **options)
 
-        hooks.database.write = frozen
+        hooks.database.append = frozen
         for n in range(3):
             await hooks.emit("test.tick", n=n)
         assert (hooks.journal.is_failing, hooks.spill.count()) == (True, 3)

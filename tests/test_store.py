@@ -74,11 +74,12 @@ async def test_a_file_that_is_no_database_is_named_and_left_alone(project):
 
 async def test_an_event_that_cannot_be_stored_costs_only_itself(project_on_each_engine, caplog):
     async with project_on_each_engine.hooks() as hooks:
-        twice = hooks.factory.custom("test.twice", {}, None)
-        for event in (twice, twice):
+        good, bad = (hooks.factory.custom(name, {}, None) for name in ("test.good", "test.bad"))
+        bad.id = None
+        for event in (good, bad):
             hooks.journal.add(event)
         await hooks.emit("test.tick")
-        assert [each["event"] for each in (await hooks.history.events())[0]] == ["test.tick", "test.twice"]
+        assert [each["event"] for each in (await hooks.history.events())[0]] == ["test.tick", "test.good"]
     assert (hooks.stats.dropped_events, "is dropped" in caplog.text) == (1, True)
 
 

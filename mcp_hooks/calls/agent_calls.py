@@ -23,7 +23,7 @@ from mcp_hooks.errors import StoreError
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.models import ConversationEnd, ConversationStart
 from mcp_hooks.logs import log
-from mcp_hooks.store import agent_calls, tickets
+from mcp_hooks.store import agent_calls, locks, tickets
 from mcp_hooks.store.agent_calls import State
 from mcp_hooks.store.database import Database, Tx, storable
 from mcp_hooks.store.vault import Vault
@@ -101,7 +101,9 @@ class AgentCalls:
         may_ask = self._config.current.settings.approvals.ask_in_client and call.is_local and report.can_ask
         firing, decide_by = Firing.of(report, call, self._vault), times.now() + seconds
         try:
-            row = await self._database.write(lambda tx: agent_firings.arrive(tx, firing, call, decide_by))
+            row = await self._database.write(
+                lambda tx: agent_firings.arrive(tx, firing, call, decide_by), lock=_lock_of(call)
+            )
         except StoreError:  # The rules can still be applied, and the events wait in the spill.
             row = None
         if row and row.id != call.id:
@@ -111,7 +113,9 @@ class AgentCalls:
         passage = await self._lifecycle.begin(call, wait_until=wait_until, client_asks=may_ask)
         state, answer = _answer_to(passage)
         with suppress(StoreError):
-            await self._database.write(lambda tx: self._save(tx, passage, state, answer, first_runs))
+            await self._database.write(
+                lambda tx: self._save(tx, passage, state, answer, first_runs), lock=_lock_of(call)
+            )
         return answer
 
     def _answer_again(self, row: agent_calls.AgentCall | None, may_ask: bool) -> HookAnswer:
@@ -135,7 +139,7 @@ class AgentCalls:
     async def _after(self, report: HookReport, call: Call) -> None:
         firing, row = Firing.of(report, call, self._vault), None
         with suppress(StoreError):
-            row = await self._database.write(lambda tx: agent_firings.leave(tx, firing, call))
+            row = await self._database.write(lambda tx: agent_firings.leave(tx, firing, call), lock=_lock_of(call))
         outcome = Cancelled() if report.cancelled else Returned(report.result or {}, report.error)
         if row is None:
             await self._lifecycle.record_unchecked(call, outcome)
@@ -147,12 +151,17 @@ class AgentCalls:
         """Record a conversation's start or end. A resumed session starts again, so only a quick echo is dropped."""
         key = self._vault.digest("conversation edge", call.caller.name, call.conversation, report.stage)
         with suppress(StoreError):
-            if not await self._database.write(lambda tx: tickets.spend(tx, key, _SAME_EDGE_SECONDS)):
+            if not await self._database.write(lambda tx: tickets.spend(tx, key, _SAME_EDGE_SECONDS), lock=None):
                 return
         model = ConversationStart if report.stage == "start" else ConversationEnd
         await self._emitter.record(
             model(conversation_id=call.conversation, client=report.client), call.caller, cwd=call.cwd
         )
+
+
+def _lock_of(call: Call) -> locks.Lock:
+    """Two hooks that report one call at once must find each other's row."""
+    return locks.of_conversation(call.caller.name, call.conversation)
 
 
 def _answer_to(passage: Passage) -> tuple[State, HookAnswer]:

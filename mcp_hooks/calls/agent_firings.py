@@ -68,7 +68,7 @@ async def decided(database: Database, row: AgentCall) -> AgentCall | None:
         if found.changed_at < times.now():
             return None
         await asyncio.sleep(_POLL_SECONDS)
-        found = await database.read(lambda tx: agent_calls.get(tx, row.id))
+        found = await database.read(lambda tx: agent_calls.get(tx, row.id), needs_log=False)
     return found
 
 

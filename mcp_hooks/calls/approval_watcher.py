@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 
 from mcp_hooks.errors import StoreError
-from mcp_hooks.store import approvals
+from mcp_hooks.store import approvals, locks
 from mcp_hooks.store.approvals import Approval
 from mcp_hooks.store.database import Database
 from mcp_hooks.tasks import Bell
@@ -87,7 +87,7 @@ class ApprovalWatcher:
         if not (starts and self._watches):
             return None
         try:
-            changed = await self._database.read(partial(approvals.changed_after, revision=min(starts)))
+            changed = await self._database.read(partial(approvals.changed_after, revision=min(starts)), needs_log=False)
         except StoreError as error:
             self.wake_all(error)
             return min(starts)
@@ -102,4 +102,4 @@ class ApprovalWatcher:
         ended, self._ended_waits = self._ended_waits, []
         if ended:
             with suppress(StoreError):  # Each wait's stored deadline then ends it.
-                await self._database.write(partial(approvals.end_waits, waits=ended), wait=0.1)
+                await self._database.write(partial(approvals.end_waits, waits=ended), wait=0.1, lock=locks.APPROVALS)

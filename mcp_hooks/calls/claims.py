@@ -11,7 +11,7 @@ from mcp_hooks import times
 from mcp_hooks.calls.call import Call, Claim
 from mcp_hooks.calls.outcomes import Admission
 from mcp_hooks.errors import StoreError
-from mcp_hooks.store import agent_calls
+from mcp_hooks.store import agent_calls, locks
 from mcp_hooks.store.database import Database, Tx
 from mcp_hooks.store.vault import Vault
 
@@ -51,16 +51,19 @@ class Claims:
             if not await self._may_exist():
                 return call
             digests = self._digests(call, call.names)
-            return await self._database.write(lambda tx: self._take(tx, call, digests, trusts_client))
+            return await self._database.write(lambda tx: self._take(tx, call, digests, trusts_client), lock=None)
         except StoreError:  # The call is then recorded and decided as a new one.
             return call
 
     def _take(self, tx: Tx, call: Call, digests: list[str], trusts_client: bool) -> Call:
         for call_id, sealed in agent_calls.claims(tx, digests):
-            content, row = self._vault.unseal(sealed), agent_calls.get(tx, call_id)
-            if not (content and row and _may_be_one_project(content["cwd"], call.cwd)):
+            content = self._vault.unseal(sealed)
+            if not (content and _may_be_one_project(content["cwd"], call.cwd)):
                 continue
-            agent_calls.remove_claim(tx, call_id)
+            tx.lock(locks.of_conversation(call.caller.name, content["conversation"]))
+            row = agent_calls.get(tx, call_id)
+            if not (row and agent_calls.remove_claim(tx, call_id)):  # Another process may just have taken the claim.
+                continue
             agent_calls.save(tx, replace(row, state="adopted", changed_at=times.now()))
             admission = Admission(**row.admission)
             is_approved = admission.decision == "approved" and (trusts_client or admission.approval_id is not None)
@@ -77,7 +80,9 @@ class Claims:
         # Hooks may be answered on another machine, which only the database can tell.
         if time.monotonic() - self._checked_at > _RECHECK_SECONDS:
             self._checked_at, since = time.monotonic(), times.now() - _SERVED_SECONDS
-            self._has_seen_hooks = await self._database.read(lambda tx: agent_calls.any_since(tx, since))
+            self._has_seen_hooks = await self._database.read(
+                lambda tx: agent_calls.any_since(tx, since), needs_log=False
+            )
         return self._has_seen_hooks
 
     def _digests(self, call: Call, names: Iterable[str]) -> list[str]:

@@ -46,7 +46,7 @@ class Continuations:
         digests = self._digests(ticket, call, state, list(islice(questions, _MOST_QUESTIONS)) or [None])
         with suppress(StoreError):  # Without its ticket, the next round is recorded and decided as a new call.
             await self._database.write(
-                lambda tx: tickets.issue(tx, digests, call.id, call.started_at, asdict(admission))
+                lambda tx: tickets.issue(tx, digests, call.id, call.started_at, asdict(admission)), lock=None
             )
         return f"{_PREFIX}{ticket}" if state is None else f"{_PREFIX}{ticket}:{state}"
 
@@ -54,7 +54,7 @@ class Continuations:
         """The call as a continuation of the one that the ticket was made for, or else unchanged."""
         digests = self._digests(ticket, call, tool_state, [None, *islice(answers, _MOST_QUESTIONS)])
         try:
-            earlier = await self._database.write(lambda tx: tickets.redeem(tx, digests))
+            earlier = await self._database.write(lambda tx: tickets.redeem(tx, digests), lock=None)
         except StoreError:
             return call
         if earlier is None:

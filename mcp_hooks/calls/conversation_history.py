@@ -40,7 +40,7 @@ class ConversationHistory:
 
     async def save(self) -> None:
         if runs := set(self._unsaved):
-            await self._database.write(partial(conversations.add_tools, runs=sorted(runs)))
+            await self._database.write(partial(conversations.add_tools, runs=sorted(runs)), lock=None)
             self._unsaved -= runs
 
     async def has_run(self, call: Call, patterns: Sequence[str]) -> bool | None:
@@ -66,7 +66,7 @@ class ConversationHistory:
         return tuple(name for name in call.names if name not in known)
 
     async def _saved_for(self, call: Call) -> list[str]:
-        return await self._database.read(partial(conversations.tools_of, conversation=_key(call)))
+        return await self._database.read(partial(conversations.tools_of, conversation=_key(call)), needs_log=False)
 
 
 def _key(call: Call) -> str:

@@ -55,7 +55,7 @@ class Conversations:
                 conversations.continue_sessionless, key=key, new_id=str(uuid.uuid4()), silence_seconds=silence
             )
             with suppress(StoreError):  # The call then stays in the conversation that this process knows.
-                conversation = await self._database.write(save)
+                conversation = await self._database.write(save, lock=None)
             self._sessionless[key] = conversation, now
             self._sessionless.move_to_end(key)
             if len(self._sessionless) > _MOST_REMEMBERED:

@@ -6,7 +6,7 @@ from functools import partial
 
 from mcp_hooks.calls.decision import Limit
 from mcp_hooks.errors import StoreError
-from mcp_hooks.store import limit_uses
+from mcp_hooks.store import limit_uses, locks
 from mcp_hooks.store.database import Database, Tx
 
 
@@ -19,7 +19,7 @@ class Limits:
     async def seconds_until_free(self, limit: Limit) -> float:
         """0 if one more call may run now. Raises StoreError."""
         try:
-            return await self._database.read(partial(_seconds_until_free, limit))
+            return await self._database.read(partial(_seconds_until_free, limit), needs_log=False)
         except StoreError:
             if limit.enforce:
                 raise
@@ -29,6 +29,8 @@ class Limits:
         """Count one call against all the limits. If one is used up, count nothing, and return it with its wait."""
 
         def write(tx: Tx) -> tuple[Limit, float] | None:
+            for key in sorted({limit.key for limit in limits if limit.enforce}):
+                tx.lock(locks.of_limit(key))
             for limit in limits:
                 if limit.enforce and (seconds := _seconds_until_free(limit, tx)):
                     return limit, seconds
@@ -37,9 +39,9 @@ class Limits:
             return None
 
         if any(limit.enforce for limit in limits):
-            return await self._database.write(write)
+            return await self._database.write(write, lock=None)
         with suppress(StoreError):
-            await self._database.write(write)
+            await self._database.write(write, lock=None)
         return None
 
 

@@ -45,11 +45,11 @@ def is_probing(subscription: Subscription, breaker: Breaker) -> bool:
     return is_burden and breaker.failures_in_row >= failures_to_open(subscription)
 
 
-def next_due(tx: Tx, subscription: Subscription) -> float | None:
+def next_due(tx: Tx, subscription: Subscription, *, is_healthy: bool = False) -> float | None:
     """When the subscription next has a delivery that is due and that its breaker lets through."""
     due_at = queue.next_due(tx, subscription.id, subscription.options.ordered)
-    if due_at is None:
-        return None
+    if due_at is None or is_healthy:
+        return due_at
     breaker = breakers.get(tx, subscription.id)
     if not is_probing(subscription, breaker):
         allowed_at = 0.0

@@ -9,7 +9,7 @@ from mcp_hooks.delivery import call_rows
 from mcp_hooks.errors import StoreError
 from mcp_hooks.events.event import Event
 from mcp_hooks.logs import log as logger
-from mcp_hooks.store import calls, log, queue, search
+from mcp_hooks.store import calls, locks, log, queue, search
 from mcp_hooks.store.calls import CallRow, IndexPositions
 from mcp_hooks.store.database import Database, Tx
 
@@ -22,6 +22,8 @@ _PAGE = 16
 """A page is read whole before its size is known, so it must be small even if every event is at the size limit."""
 _TURN_SECONDS = 0.5
 _BUSY_EVENTS_A_SECOND = 200
+_BESIDE_WORKERS = locks.OWN_DELIVERIES
+"""It keeps out only those who change the queues, among them pruning, which deletes from the indexes."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Indexer:
             batch = await self._database.read(partial(_prepare, size))
             if batch.new == batch.old:
                 return batch.old
-            return await self._database.write(partial(_save, batch))
+            return await self._database.write(partial(_save, batch), lock=_BESIDE_WORKERS)
 
 
 def _prepare(size: int, tx: Tx) -> _Batch:

@@ -209,7 +209,7 @@ class Journal:
             self._publish(tx, event_log.not_logged(tx, batch) if is_in_doubt else batch)
 
         start, batch = self._removed, self._first(self._batch_size())
-        if await self._attempt(partial(self._database.write, write, wait=self._patience()), batch):
+        if await self._attempt(partial(self._database.append, write, wait=self._patience()), batch):
             self._remove(upto=start + len(batch))
 
     def _patience(self) -> float:

@@ -2,25 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import OPERATOR_OWNER
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, field_text
 from mcp_hooks.events.globs import SCAN_COST
+from mcp_hooks.store.queue import Matches
 
 _ABOUT_A_SUBSCRIPTION = ("delivery_failed", "subscription_failing", "subscription_recovered")
 _INDEX_BUDGET = 10 * BUDGET  # An index is built once for each event type, so it may cost more than an event.
-
-
-@dataclass
-class Matches:
-    """The outcome of matching one event."""
-
-    wanted_by: list[str] = field(default_factory=list)
-    postponed: dict[str, list[str]] = field(default_factory=dict)
-    """For each owner that is over the budget, the ids of the subscriptions that may want the event."""
 
 
 def may_receive(subscription: Subscription, event: Event) -> bool:

@@ -1,5 +1,6 @@
 """The settings that a subscription has, whichever door it came through. None of them is secret."""
 
+import json
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
@@ -11,6 +12,7 @@ from mcp_hooks.json_text import has_only_finite_numbers, to_json
 from mcp_hooks.rates import RateText
 
 _YEAR = 365 * 86400
+_FIRST_RELEASE_FORMATS = (None, "standard", "evokore", "ai-memory", "slack")
 _MAX_MATCH = 10 * MAX_PATTERN
 _STORED: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -95,6 +97,21 @@ class Options(BaseModel):
         if self.require_ack and self.format and FORMATS[self.format].scheme is None:
             raise ValueError(f"the {self.format} format sends no id to acknowledge; leave require_ack out")
         return self
+
+    def to_stored(self) -> str:
+        stored = self.model_dump(mode="json", include=set(Options.model_fields))
+        # A process of the first release may share the database. It ignores an unknown key, but not an unknown format.
+        if self.format not in _FIRST_RELEASE_FORMATS:
+            stored["later_format"] = stored.pop("format")
+        return to_json(stored)
+
+    @classmethod
+    def from_stored(cls, text: str) -> Self:
+        """Raises ValueError."""
+        stored = json.loads(text)
+        if isinstance(stored, dict) and "later_format" in stored:
+            stored["format"] = stored["later_format"]
+        return cls.model_validate(stored)
 
     def to_filter(self) -> Filter:
         return Filter(self.events, self.match, self.namespace_filter, self.agent_filter)

@@ -6,7 +6,7 @@ from mcp_hooks import times
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import GONE, Subscription
 from mcp_hooks.events.models import SubscriptionFailing, SubscriptionRecovered
-from mcp_hooks.store import breakers
+from mcp_hooks.store import breakers, subscriptions
 from mcp_hooks.store.database import Tx
 
 REPORT_AFTER_SECONDS = 30
@@ -35,12 +35,13 @@ def to_report(tx: Tx, known: dict[str, Subscription]) -> list[Subscription]:
 def report(tx: Tx, subscription: Subscription) -> SubscriptionFailing | None:
     """The notice to publish in this transaction, or None if another process was first or the receiver is back."""
     now = times.now()
-    outage = breakers.report_outage(tx, subscription.id, now - REPORT_AFTER_SECONDS)
-    if outage is None:
+    began = breakers.report_outage(tx, subscription.id, now - REPORT_AFTER_SECONDS)
+    record = subscriptions.get(tx, subscription.id)
+    if began is None or record is None:
         return None
     return SubscriptionFailing(
         subscription_id=subscription.id,
-        failed_for_seconds=round(now - outage["outage_since"]),
-        last_error=outage["last_error"] or "",
-        pending_count=outage["pending_count"],
+        failed_for_seconds=round(now - began),
+        last_error=record.last_error or "",
+        pending_count=record.pending_count,
     )

@@ -1,7 +1,6 @@
 """Keeps a subscription to its `rate_limit`, by spacing its requests evenly across all processes."""
 
 from mcp_hooks import times
-from mcp_hooks.delivery import breaker
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.rates import parse_rate
 from mcp_hooks.store import request_turns
@@ -27,23 +26,17 @@ def spend(tx: Tx, subscription: Subscription, requests: int) -> None:
         request_turns.use(tx, subscription.id, requests)
 
 
-def next_due(tx: Tx, subscription: Subscription) -> float | None:
-    """When a delivery is next both due and allowed, or None if there is none."""
-    due_at = breaker.next_due(tx, subscription)
+def allowed_at(tx: Tx, subscription: Subscription, due_at: float | None) -> float | None:
+    """When a delivery that is due at `due_at` gets its turn."""
     gap = _gap(subscription)
     if due_at is None or not gap:
         return due_at
     return max(due_at, request_turns.next_at(tx, subscription.id, gap))
 
 
-def imminent_turn(tx: Tx, subscription: Subscription) -> float:
-    """When due deliveries get their turn, if that is soon enough for a draining process to wait. Otherwise 0."""
-    gap, now = _gap(subscription), times.now()
-    if not gap:
-        return 0
-    due_at = breaker.next_due(tx, subscription)
-    turn_at = request_turns.next_at(tx, subscription.id, gap)
-    return turn_at if due_at is not None and due_at <= now and turn_at <= now + _WORTH_WAITING_SECONDS else 0
+def is_worth_waiting(due_at: float, turn_at: float) -> bool:
+    """Whether a delivery is due, and gets its turn soon enough for a draining process to wait."""
+    return due_at <= times.now() < turn_at <= times.now() + _WORTH_WAITING_SECONDS
 
 
 def _gap(subscription: Subscription) -> float:

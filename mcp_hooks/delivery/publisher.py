@@ -6,7 +6,7 @@ from functools import partial
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.events.event import Event
-from mcp_hooks.store import log, queue
+from mcp_hooks.store import arrivals, log, queue
 from mcp_hooks.store.database import Tx
 
 AfterCommit = Callable[[Sequence[Event], set[str]], None]
@@ -25,13 +25,15 @@ class Publisher:
         """Log events and queue their deliveries, as part of whatever else the transaction does."""
         if not (events and self._settings().enabled):
             return
-        snapshot = self._registry.current(tx, revision=log.append(tx, events))
-        wanted = []
-        for event in events:
-            matches = snapshot.match(event)
-            wanted += [(subscription_id, event.seq) for subscription_id in matches.wanted_by]
-            for owner, subscription_ids in matches.postponed.items():
-                queue.postpone(tx, owner, event.seq, subscription_ids)
-        queue.add(tx, wanted)
-        queued_for = {subscription_id for subscription_id, _ in wanted}
+        if tx.engine == "sqlite":
+            snapshot = self._registry.current(tx, revision=log.append(tx, events))
+            matches = [snapshot.match(event) for event in events]
+            queue.add_matches(tx, events, matches)
+        else:
+            # The database makes up for a snapshot that lacks a caller's subscription, but not another config's.
+            names_other_config = any(event.also_for for event in events)
+            snapshot = self._registry.current(tx) if names_other_config else self._registry.recent(tx)
+            matches = [snapshot.match(event) for event in events]
+            arrivals.add(tx, events, matches, snapshot.revision)
+        queued_for = {subscription_id for matched in matches for subscription_id in matched.wanted_by}
         tx.after_commit.append(partial(self._after_commit, events, queued_for))

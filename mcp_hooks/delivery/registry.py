@@ -1,27 +1,32 @@
 """Knows every subscription, and matches events to them."""
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from mcp_hooks.delivery.matching import Index, Matches, may_receive
+from mcp_hooks.delivery.matching import Index, may_receive
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.subscription import GONE, Endpoint, Subscription
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.store import keys, log, subscriptions
 from mcp_hooks.store.database import Tx
+from mcp_hooks.store.queue import Matches
 from mcp_hooks.store.subscriptions import Record
 from mcp_hooks.store.vault import Vault
 
+_RECENT_SECONDS = 2
 _UNREADABLE = "its stored {} cannot be read; remove it and subscribe again"
 
 
 class Snapshot:
     """The subscriptions at one revision of the database and one version of the config."""
 
-    def __init__(self, version: object, known: Iterable[Subscription]) -> None:
-        self.version = version
+    def __init__(self, revision: str, declarations: "Declarations | None", known: Iterable[Subscription]) -> None:
+        self.revision = revision
+        self.declarations = declarations
         self.by_id = {subscription.id: subscription for subscription in known}
+        self.has_all_declared = declarations is not None and declarations.subscribers.keys() <= self.by_id.keys()
         self._index = Index(each for each in self.by_id.values() if each.matched_here)
 
     def match(self, event: Event) -> Matches:
@@ -54,17 +59,25 @@ class Registry:
         self.declarations = declarations
         """Replaced when the config is edited."""
         self._vault = vault
-        self.snapshot = Snapshot(None, ())
+        self.snapshot = Snapshot("", None, ())
         """The newest snapshot that this process has seen."""
+        self._checked_at = 0.0
         self._loaded: dict[object, Subscription] = {}
 
     def current(self, tx: Tx, revision: str | None = None) -> Snapshot:
         """`revision` saves a query for a caller that has just read it."""
         declarations, snapshot = self.declarations, self.snapshot
-        version = (log.state(tx).revision if revision is None else revision), declarations
-        if snapshot.version != version:
-            snapshot = self.snapshot = Snapshot(version, self._load_all(tx, declarations))
+        revision = log.revision(tx) if revision is None else revision
+        if snapshot.revision != revision or snapshot.declarations is not declarations:
+            snapshot = self.snapshot = Snapshot(revision, declarations, self._load_all(tx, declarations))
+        self._checked_at = time.monotonic()
         return snapshot
+
+    def recent(self, tx: Tx) -> Snapshot:
+        """Usually needs no query. It has all of the config's subscribers, but may lack a caller's latest change."""
+        snapshot, declarations = self.snapshot, self.declarations
+        is_whole = snapshot.declarations is declarations and snapshot.has_all_declared
+        return snapshot if is_whole and time.monotonic() - self._checked_at < _RECENT_SECONDS else self.current(tx)
 
     def save(self, tx: Tx, subscription: Subscription) -> None:
         """Store a caller's subscription, with its endpoint encrypted."""
@@ -138,6 +151,6 @@ class Registry:
 
 def _read_options(record: Record) -> Options | None:
     try:
-        return Options.model_validate_json(record.options)
+        return Options.from_stored(record.options)
     except ValueError:
         return None

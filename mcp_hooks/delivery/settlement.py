@@ -1,7 +1,7 @@
 """Records how attempts went: acknowledged, to be retried, or given up."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from mcp_hooks import times
@@ -36,8 +36,13 @@ class Settlement:
         self._publish = publish
         self._throttle = Throttle()
 
-    def settle(self, tx: Tx, worker: str, finished: Sequence[Finished]) -> set[str]:
-        """Record finished attempts. Returns the ids of the subscriptions whose receivers have just recovered."""
+    def settle(self, tx: Tx, worker: str, finished: Sequence[Finished], healthy: Collection[str] = ()) -> set[str]:
+        """Record finished attempts. Returns the ids of the subscriptions whose receivers have just recovered.
+
+        A failure needs the lock `QUEUES`. For the `healthy` subscriptions, a success has no outage or breaker to end.
+        """
+        if not finished:
+            return set()
         queue.log_attempts(
             tx,
             [
@@ -55,21 +60,30 @@ class Settlement:
         for each in finished:
             groups[each.subscription.id].append(each)
         recovered = set()
-        for subscription_id, group in groups.items():
+        failures = 0
+        for subscription_id, group in sorted(groups.items()):  # Rows that are locked in one order cannot deadlock.
             errors = [each.outcome.error for each in group]
-            if acknowledged := [each.delivery.id for each in group if not each.outcome.error]:
-                queue.acknowledge(tx, subscription_id, acknowledged)
-                if any(errors) or subscriptions.is_failing(tx, subscription_id):
+            successes = [each.delivery.id for each in group if not each.outcome.error]
+            failures += len(errors) - len(successes)
+            subscriptions.record_attempts(tx, subscription_id, errors, queue.acknowledge(tx, successes))
+            if any(errors) or subscription_id not in healthy:
+                if successes and (any(errors) or subscriptions.is_failing(tx, subscription_id)):
                     recovered.add(subscription_id)
-            subscriptions.record_attempts(tx, subscription_id, errors)
-            subscription = group[-1].subscription
-            is_probing = self._judge_receiver(tx, subscription, group)
-            for each in group:
-                if each.outcome.error:
-                    self._fail(tx, worker, each, each.outcome.error, is_probing)
-            if is_probing:
-                self._give_up_on_late(tx, subscription)
+                self._settle_troubled(tx, worker, group)
+        subscriptions.record_activity(tx, len(finished) - failures, failures)
         return recovered
+
+    def _settle_troubled(self, tx: Tx, worker: str, group: Sequence[Finished]) -> None:
+        """For the attempts of one subscription whose receiver fails, or did until now."""
+        subscription = group[-1].subscription
+        is_probing = self._judge_receiver(tx, subscription, group)
+        for each in group:
+            if each.outcome.error:
+                self._fail(tx, worker, each, each.outcome.error, is_probing)
+        if is_probing:
+            self._give_up_on_late(tx, subscription)
+        else:
+            breakers.forget_if_idle(tx, subscription.id)
 
     def report_outage(self, tx: Tx, subscription: Subscription) -> None:
         if notice := outages.report(tx, subscription):

@@ -149,7 +149,7 @@ class Subscription:
             "kind": self.kind,
             "owner": self.owner.name,
             "has_token": int(self.owner.has_token),
-            "options": self.options.model_dump_json(include=set(Options.model_fields)),
+            "options": self.options.to_stored(),
             "target": self.target,
             "endpoint": None if self.kind == "config" else vault.seal(secret_half),
             "fingerprint": vault.key_id + vault.digest(secret_half) if secret_half and self.kind == "config" else None,

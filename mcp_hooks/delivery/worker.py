@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from mcp_hooks.delivery import breaker, outages, pacing, sender
+from mcp_hooks.delivery.claiming import Claimed, claim
 from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.lanes import Lane, share
 from mcp_hooks.delivery.outcome import Outcome
@@ -20,7 +21,7 @@ from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.errors import StoreError, describe
 from mcp_hooks.logs import Throttle, log
-from mcp_hooks.store import breakers, queue
+from mcp_hooks.store import breakers, queue, subscriptions
 from mcp_hooks.store.database import Database, Tx
 from mcp_hooks.store.deliveries import Delivery
 from mcp_hooks.tasks import Bell, Tasks, until_beat
@@ -29,9 +30,6 @@ SURVEY_SECONDS = 0.5
 _RENEW_SECONDS = queue.LEASE_SECONDS / 4
 _QUICK_PROBE_SECONDS = 1
 _LINGER_SECONDS = 0.02  # How long an outcome waits to share a transaction with the next claim.
-
-Claims = dict[str, tuple[Subscription, list[list[Delivery]], float | None]]
-"""For each lane: its subscription, what was claimed, and when the next delivery is due."""
 
 
 class Worker:
@@ -171,7 +169,7 @@ class Worker:
             # The due time is reset before the claim, so that a `wake` during the claim is not overwritten.
             self._lanes[subscription_id].due_at = math.inf
         finished = self._finished[:]
-        transact = self._database.write if finished else self._database.lease
+        transact = self._database.write if any(each.outcome.error for each in finished) else self._database.lease
         recovered, claims = await transact(partial(self._settle_and_claim, finished, grants))
         del self._finished[: len(finished)]
         self._leased.difference_update(each.delivery.id for each in finished)
@@ -179,51 +177,24 @@ class Worker:
         if recovered - self._recovered:
             self._recovered |= recovered
             self._survey_at = min(self._survey_at, now + 0.1)
-        for subscription, batches, next_due in claims.values():
+        for subscription, batches, next_due in claims:
             self._start(subscription, batches, next_due)
 
-    def _settle_and_claim(self, finished: list[Finished], grants: dict[str, int], tx: Tx) -> tuple[set[str], Claims]:
-        recovered = self._settlement.settle(tx, self.id, finished)
+    def _settle_and_claim(
+        self, finished: list[Finished], grants: dict[str, int], tx: Tx
+    ) -> tuple[set[str], list[Claimed]]:
+        healthy = subscriptions.healthy_among(tx, list({*grants, *(each.subscription.id for each in finished)}))
+        healthy -= {each.subscription.id for each in finished if each.outcome.error}
+        recovered = self._settlement.settle(tx, self.id, finished, healthy)
         known = self._registry.current(tx).by_id if grants else {}
         # A delivery that was just settled may be due again at once, and is no longer in flight.
         in_flight = self._leased - {each.delivery.id for each in finished}
-        claims: Claims = {}
-        for subscription_id, count in grants.items():
-            if (subscription := known.get(subscription_id)) and subscription.sendable:
-                batches = self._claim(tx, subscription, count, in_flight)
-                is_full = len(batches) == count
-                next_due = 0 if is_full else pacing.next_due(tx, subscription)
-                claims[subscription_id] = subscription, batches, next_due
+        claims = [
+            claim(tx, self.id, subscription, count, in_flight, is_healthy=subscription_id in healthy)
+            for subscription_id, count in grants.items()
+            if (subscription := known.get(subscription_id)) and subscription.sendable
+        ]
         return recovered, claims
-
-    def _claim(self, tx: Tx, subscription: Subscription, requests: int, in_flight: set[int]) -> list[list[Delivery]]:
-        """Lease what this many requests can carry."""
-        destination, ordered = subscription.format, subscription.options.ordered
-        requests = pacing.allow(tx, subscription, requests)
-        if not requests:
-            return []
-        permit = breaker.permit(tx, subscription, requests)
-        requests = permit.requests
-        if not requests:
-            return []
-        most = 1 if ordered else requests * destination.manners.batch_size
-        has_priority = destination.manners.approvals_first and not ordered
-        urgent = queue.claim_approval_requests(tx, self.id, subscription.id, most) if has_priority else []
-        probe = queue.claim_chosen(tx, self.id, permit.delivery_id) if permit.delivery_id and not urgent else []
-        claimed = urgent or probe or queue.claim(tx, self.id, subscription.id, most, ordered)
-        if destination.has_watermark:
-            queue.fix_watermarks(tx, claimed)
-        # If a database outage outlasted a lease, a claimed delivery may already be in flight in this worker.
-        left = [delivery for delivery in claimed if delivery.id not in in_flight]
-        batches: list[list[Delivery]] = []
-        while left and len(batches) < requests:
-            fitting = destination.how_many_fit(left)
-            batches.append(left[:fitting])
-            left = left[fitting:]
-        if left:
-            queue.put_back(tx, self.id, [delivery.id for delivery in left])
-        pacing.spend(tx, subscription, len(batches))
-        return batches
 
     def _start(self, subscription: Subscription, batches: list[list[Delivery]], next_due: float | None) -> None:
         lane = self._lanes[subscription.id]
@@ -277,7 +248,14 @@ class Worker:
         return self._find_due(tx, known), outages.to_report(tx, known)
 
     def _find_due(self, tx: Tx, known: dict[str, Subscription]) -> dict[str, float]:
-        waiting = [known[row["id"]] for row in queue.backlogs(tx)]
-        self._paced_until = max((pacing.imminent_turn(tx, each) for each in waiting if each.sendable), default=0)
-        due = {each.id: pacing.next_due(tx, each) for each in waiting if each.sendable}
-        return {subscription_id: due_at for subscription_id, due_at in due.items() if due_at is not None}
+        due: dict[str, float] = {}
+        paced_until = 0.0
+        for subscription in (known[row["id"]] for row in queue.backlogs(tx)):
+            due_at = breaker.next_due(tx, subscription) if subscription.sendable else None
+            turn_at = pacing.allowed_at(tx, subscription, due_at)
+            if due_at is not None and turn_at is not None:
+                due[subscription.id] = turn_at
+                if pacing.is_worth_waiting(due_at, turn_at):
+                    paced_until = max(paced_until, turn_at)
+        self._paced_until = paced_until
+        return due

@@ -59,7 +59,7 @@ class RememberedListings:
         snapshot = {"listings": items, "instructions": upstream.instructions}
         if snapshot != self._saved.get(upstream):
             sealed = self._vault.seal(snapshot)
-            await self._database.write(partial(listings.save, digest=self._digest(upstream), sealed=sealed))
+            await self._database.write(partial(listings.save, digest=self._digest(upstream), sealed=sealed), lock=None)
             self._saved[upstream] = snapshot
 
     def _digest(self, upstream: Upstream) -> str:

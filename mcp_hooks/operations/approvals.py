@@ -15,7 +15,7 @@ from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event, EventFactory
 from mcp_hooks.operations.approval_ledger import ApprovalLedger, Claimant
 from mcp_hooks.operations.approval_views import View, grant_view, request_view, status_of, steps_of
-from mcp_hooks.store import approvals, grants
+from mcp_hooks.store import approvals, grants, locks
 from mcp_hooks.store.approvals import Approval
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx, storable
 from mcp_hooks.store.vault import Vault
@@ -95,7 +95,7 @@ class Approvals:
             self._publisher.publish(tx, [self._requested(subject, new.id, new.expires_at, ran_at) if ran_at else event])
             return added
 
-        return await self._database.write(write)
+        return await self._database.write(write, lock=locks.APPROVALS)
 
     async def follow(self, waiting: Approval, subject: ApprovalSubject) -> Approval:
         """Return the current state of a waiting call's request. If a person has approved, this uses up the approval."""
@@ -106,7 +106,7 @@ class Approvals:
             is_ours = approval.status != TAKEN_OVER
             return self._ledger.take(tx, approval, self._claimant(subject)) if is_ours else approval
 
-        return await self._database.write(write)
+        return await self._database.write(write, lock=locks.APPROVALS)
 
     async def abandon(self, waiting: Approval) -> Approval:
         """Close a request that its call no longer needs. Returns the request as it was before."""
@@ -117,7 +117,7 @@ class Approvals:
                 self._ledger.close(tx, approval)
             return approval
 
-        return await self._database.write(write)
+        return await self._database.write(write, lock=locks.APPROVALS)
 
     async def decide(
         self,
@@ -153,7 +153,7 @@ class Approvals:
                 return self._ledger.grant(tx, approval, by, typed, grant_seconds)
             return self._ledger.approve(tx, approval, by, typed)
 
-        return request_view(await self._database.write(write, wait=PATIENT_SECONDS))
+        return request_view(await self._database.write(write, wait=PATIENT_SECONDS, lock=locks.APPROVALS))
 
     async def get(self, prefix: str) -> View:
         return request_view(await self._database.read(lambda tx: _find(tx, prefix)))
@@ -192,11 +192,11 @@ class Approvals:
             origin = self._ledger.revoke(tx, found[0], _find(tx, found[0].id), by)
             return grant_view(replace(found[0], expires_at=times.now()), origin)
 
-        return await self._database.write(write, wait=PATIENT_SECONDS)
+        return await self._database.write(write, wait=PATIENT_SECONDS, lock=locks.APPROVALS)
 
     async def sweep(self) -> None:
-        if await self._database.read(approvals.lapsed):
-            await self._database.write(self._ledger.expire_lapsed)
+        if await self._database.read(approvals.lapsed, needs_log=False):
+            await self._database.write(self._ledger.expire_lapsed, lock=locks.APPROVALS)
 
     def _claimant(self, subject: ApprovalSubject) -> Claimant:
         scope = None

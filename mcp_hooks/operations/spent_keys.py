@@ -14,7 +14,7 @@ class SpentKeys:
 
     async def spend(self, key: str, seconds: float) -> bool:
         """Remember a key for `seconds`. Returns False if it was spent already."""
-        return await self._database.write(lambda tx: tickets.spend(tx, _digest(key), seconds))
+        return await self._database.write(lambda tx: tickets.spend(tx, _digest(key), seconds), lock=None)
 
     async def has(self, key: str) -> bool:
         return await self._database.read(lambda tx: tickets.is_spent(tx, _digest(key)))

@@ -23,7 +23,8 @@ from mcp_hooks.operations import access
 from mcp_hooks.operations.views import SubscriptionView, subscription_view
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import new_secret
-from mcp_hooks.store import subscriptions
+from mcp_hooks.store import breakers, subscriptions
+from mcp_hooks.store.breakers import Breaker
 from mcp_hooks.store.database import Database, Tx
 
 MAX_PER_CALLER = 100
@@ -106,9 +107,9 @@ class Subscriptions:
         names = [known.name for known in self._catalogue.chosen([event])] or [event] if event else None
 
         def read(tx: Tx) -> list[SubscriptionView]:
-            known = access.visible(self._registry, tx, caller)
+            known, failing = access.visible(self._registry, tx, caller), breakers.every(tx)
             return [
-                subscription_view(each, record, caller, masked=caller == OPERATOR)
+                subscription_view(each, record, failing.get(record.id, Breaker()), caller, masked=caller == OPERATOR)
                 for record in subscriptions.every(tx)
                 if (each := known.get(record.id)) and (names is None or any(map(each.filter.wants_type, names)))
             ]
@@ -182,7 +183,8 @@ class Subscriptions:
         record = subscriptions.get(tx, subscription_id)
         assert record
         subscription = self._registry.current(tx).by_id[subscription_id]
-        return subscription_view(subscription, record, caller, masked=caller == OPERATOR)
+        state = breakers.get(tx, subscription_id)
+        return subscription_view(subscription, record, state, caller, masked=caller == OPERATOR)
 
 
 def _check_limits(options: Options) -> None:

@@ -11,7 +11,7 @@ from mcp_hooks.errors import HooksError
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import ToolChanged
 from mcp_hooks.json_text import Json
-from mcp_hooks.store import tool_definitions
+from mcp_hooks.store import locks, tool_definitions
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.tool_definitions import Definition
 from mcp_hooks.store.vault import Vault
@@ -54,7 +54,7 @@ class ToolChanges:
             for definition in chosen:
                 tool_definitions.accept(tx, definition)
 
-        await self._database.write(write, wait=PATIENT_SECONDS)
+        await self._database.write(write, wait=PATIENT_SECONDS, lock=locks.TOOL_DEFINITIONS)
 
     async def compare(self, origin: str, server: str, tools: Mapping[str, Json]) -> set[str]:
         """Record a live listing, with an event for each new definition. Returns the names of the accepted tools."""
@@ -78,7 +78,7 @@ class ToolChanges:
                 return set(tools)
             return {name for digest, name in names.items() if digest in known and known[digest].is_accepted}
 
-        return await self._database.write(write)
+        return await self._database.write(write, lock=locks.TOOL_DEFINITIONS)
 
     async def accepted_among(self, origin: str, tools: Mapping[str, Json], *, is_live: bool) -> set[str]:
         """The names of those tools whose definitions are accepted by now.
@@ -90,7 +90,10 @@ class ToolChanges:
         known = {digest: state for digest, state in states.items() if digest in names}
         displaced = [digest for digest, state in known.items() if not (state.is_listed or state.is_accepted)]
         if is_live and displaced:
-            await self._database.write(lambda tx: tool_definitions.set_listed(tx, origin, displaced, is_listed=True))
+            await self._database.write(
+                lambda tx: tool_definitions.set_listed(tx, origin, displaced, is_listed=True),
+                lock=locks.TOOL_DEFINITIONS,
+            )
         return {names[digest] for digest, state in known.items() if state.is_accepted}
 
     def _report(self, tx: Tx, definition: Definition) -> None:

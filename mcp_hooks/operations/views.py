@@ -9,6 +9,7 @@ from mcp_hooks.delivery import breaker
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
+from mcp_hooks.store.breakers import Breaker
 from mcp_hooks.store.deliveries import Delivery
 from mcp_hooks.store.subscriptions import Record
 
@@ -75,7 +76,9 @@ def delivery_status(stored: str) -> DeliveryStatus:
     return "pending" if stored == "pending" else "ack" if stored == "ack" else "failed"
 
 
-def subscription_view(subscription: Subscription, record: Record, viewer: Caller, *, masked: bool) -> SubscriptionView:
+def subscription_view(
+    subscription: Subscription, record: Record, state: Breaker, viewer: Caller, *, masked: bool
+) -> SubscriptionView:
     """Describe a subscription to a viewer.
 
     With `masked`, every URL is cut to its scheme and host. Otherwise viewers see their own URLs in full, and no others.
@@ -96,7 +99,7 @@ def subscription_view(subscription: Subscription, record: Record, viewer: Caller
         "ordered": options.ordered,
         "status": "paused" if subscription.paused else "held" if subscription.held else "active",
         "status_reason": subscription.paused or subscription.held,
-        "backoff": breaker.explain(subscription, record.breaker),
+        "backoff": breaker.explain(subscription, state),
         "dispatch_count": record.dispatch_count,
         "failure_count": record.failure_count,
         "pending_count": record.pending_count,

@@ -24,6 +24,10 @@ class BusyError(EngineError):
     """Nothing was committed, and another try may work."""
 
 
+class LockTakenError(BusyError):
+    """Another process holds a lock that this write needs. Events can be stored all the same, so it is no outage."""
+
+
 class UnreachableError(BusyError):
     """No connection to the database could be made."""
 

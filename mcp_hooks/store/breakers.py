@@ -2,7 +2,8 @@
 
 from dataclasses import asdict, dataclass
 
-from mcp_hooks.store.database import Row, Tx
+from mcp_hooks import times
+from mcp_hooks.store.database import Tx
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,23 @@ def get(tx: Tx, subscription_id: str) -> Breaker:
     return Breaker(**(tx.row("get_breaker", id=subscription_id) or {}))
 
 
+def every(tx: Tx) -> dict[str, Breaker]:
+    """The breakers that are not simply closed, by subscription."""
+    return {row.pop("subscription_id"): Breaker(**row) for row in tx.rows("select_breakers")}
+
+
 def save(tx: Tx, subscription_id: str, breaker: Breaker) -> None:
     tx.run("save_breaker", id=subscription_id, **asdict(breaker))
 
 
 def close(tx: Tx, subscription_id: str) -> None:
     save(tx, subscription_id, Breaker())
+    forget_if_idle(tx, subscription_id)
+
+
+def forget_if_idle(tx: Tx, subscription_id: str) -> None:
+    """Delete a row that holds nothing back, so that the receiver counts as healthy again."""
+    tx.run("delete_idle_breaker", id=subscription_id, now=times.now())
 
 
 def take_turn(tx: Tx, subscription_id: str, seen: Breaker, after: Breaker) -> bool:
@@ -66,7 +78,7 @@ def unreported_outages(tx: Tx, began_by: float) -> list[str]:
     return [row["id"] for row in tx.rows("unreported_outages", began_by=began_by)]
 
 
-def report_outage(tx: Tx, subscription_id: str, began_by: float) -> Row | None:
-    """Mark an outage as reported. None if it has ended, or another process has reported it."""
-    marked = tx.rows("report_outage", id=subscription_id, began_by=began_by)
-    return marked[0] if marked else None
+def report_outage(tx: Tx, subscription_id: str, began_by: float) -> float | None:
+    """Mark an outage as reported, and return its start. None if it has ended, or another process has reported it."""
+    began: float | None = tx.value("report_outage", id=subscription_id, began_by=began_by)
+    return began

@@ -7,20 +7,29 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from mcp_hooks.errors import ConfigError, StoreError
-from mcp_hooks.store import statements
-from mcp_hooks.store.availability import Availability, BusyError, EngineError
+from mcp_hooks.store import locks, statements
+from mcp_hooks.store.availability import Availability, BusyError, EngineError, LockTakenError
+from mcp_hooks.store.locks import Lock
 from mcp_hooks.tasks import Bell
 
 T = TypeVar("T")
 Row = dict[str, Any]
-Mode = Literal["read", "write", "lease"]
 
 PATIENT_SECONDS = 15
 """How long a start or a person's command waits for a busy database."""
 _BRIEF_SECONDS = 0.02
+
+
+class Access(NamedTuple):
+    """What a transaction is for. `Database.read`, `write` and `append` explain the fields."""
+
+    mode: Literal["read", "write", "append"]
+    lock: Lock | None = None
+    needs_log: bool = False
+    is_patient: bool = False
 
 
 class Tx:
@@ -29,8 +38,12 @@ class Tx:
     def __init__(self, database: "Database", cursor: Any) -> None:
         self._database = database
         self._cursor = cursor
+        self.engine = database.engine
         self.announce = False
         """Whether the commit gives waiting workers and readers something new."""
+        self.has_arrivals = False
+        """Whether the transaction commits events that have yet to get their positions."""
+        self.final_statements: list[tuple[str, Row]] = []
         self.after_commit: list[Callable[[], None]] = []
         """Called on the event loop, and only if the transaction commits."""
 
@@ -56,12 +69,24 @@ class Tx:
         if rows:
             self._cursor.executemany(statements.statement(name, self._database.engine, ()), rows)
 
+    def run_last(self, name: str, /, **values: Any) -> None:
+        """Send a statement together with the commit, so that the rows it changes are locked for no round trip."""
+        self.final_statements.append((self._sql(name, values), self._database.bind(values)))
+
     def run_sql(self, sql: str) -> None:
         self._cursor.execute(sql)
 
+    def lock(self, lock: Lock) -> None:
+        """Take a lock whose name is known only within the transaction. Several must be taken in sorted order."""
+        if sql := self._database.sql_to_take(lock):
+            self._cursor.execute(sql, prepare=False)
+
+    def _sql(self, name: str, values: dict[str, Any]) -> str:
+        present = [word for word in statements.conditions(name) if values.get(word) is not None]
+        return statements.statement(name, self.engine, tuple(present))
+
     def _execute(self, name: str, values: dict[str, Any]) -> bool:
-        present = tuple(word for word in statements.conditions(name) if values.get(word) is not None)
-        if sql := statements.statement(name, self._database.engine, present):
+        if sql := self._sql(name, values):
             self._cursor.execute(sql, self._database.bind(values))
         return bool(sql)
 
@@ -73,10 +98,7 @@ def storable(text: str) -> str:
 
 
 class Database(ABC):
-    """The base class of both engines.
-
-    Writes are serialized, so log positions commit in order and counters stay exact.
-    """
+    """The base class of both engines."""
 
     engine: str
     longest_pause = 0.01
@@ -107,25 +129,32 @@ class Database(ABC):
         """False while the database is away, and also while it can be read but is locked or full."""
         return self.availability.failure is None
 
-    async def read(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
-        return await self._retry("read", work, wait)
+    async def read(self, work: Callable[[Tx], T], *, wait: float = 1, needs_log: bool = True) -> T:
+        """Run `work` on one snapshot. Without `needs_log`, the snapshot may lack the latest events and deliveries."""
+        return await self._retry(Access("read", None, needs_log, wait >= PATIENT_SECONDS), work, wait)
 
-    async def write(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
+    async def write(self, work: Callable[[Tx], T], *, wait: float = 1, lock: Lock | None = locks.QUEUES) -> T:
         """Run `work` in a write transaction, perhaps again after a rollback. Raises StoreError after `wait` seconds.
 
-        While writes are known to fail, only a caller with `PATIENT_SECONDS` waits. After a StoreError nothing was
-        committed, unless the error is an `UncertainCommitError`.
+        On PostgreSQL, writes run side by side unless they name the same `lock`. Work whose statements are each safe by
+        themselves needs none. While writes are known to fail, only a caller with `PATIENT_SECONDS` waits. After a
+        StoreError nothing was committed, unless the error is an `UncertainCommitError`.
         """
-        return await self._retry("write", work, wait)
+        needs_log = lock in (locks.QUEUES, locks.OWN_DELIVERIES)
+        return await self._retry(Access("write", lock, needs_log, wait >= PATIENT_SECONDS), work, wait)
+
+    async def append(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
+        """A write that only publishes events. On PostgreSQL it takes one round trip, and may safely be repeated."""
+        return await self._retry(Access("append"), work, wait)
 
     async def lease(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
-        """A write that only claims, renews or releases deliveries. On PostgreSQL it need not wait its turn."""
-        return await self._retry("lease", work, wait)
+        """A write that only claims, renews or acknowledges deliveries, as other workers may at the same time."""
+        return await self.write(work, wait=wait, lock=locks.OWN_DELIVERIES)
 
     async def open(self) -> None:
         steps = statements.migrations(self.engine)
-        if await self.read(_version) != len(steps):
-            await self.write(lambda tx: self._migrate(tx, steps), wait=PATIENT_SECONDS)
+        if await self.read(_version, needs_log=False) != len(steps):
+            await self.write(lambda tx: self._migrate(tx, steps), wait=PATIENT_SECONDS, lock=locks.WHOLE_DATABASE)
 
     async def close(self) -> None:
         await self.availability.reset()
@@ -144,10 +173,14 @@ class Database(ABC):
         """A statement's parameters, as the driver takes them."""
 
     @abstractmethod
+    def sql_to_take(self, lock: Lock) -> str:
+        """The statement that takes the lock, which is empty where writes take turns anyway."""
+
+    @abstractmethod
     def _connect(self) -> Any: ...
 
     @abstractmethod
-    async def _try(self, mode: Mode, work: Callable[[Tx], T], *, is_patient: bool = False) -> tuple[T, Tx]:
+    async def _try(self, access: Access, work: Callable[[Tx], T]) -> tuple[T, Tx]:
         """Try once. Returns the result and the committed transaction, or raises StoreError."""
 
     async def _stop_threads(self) -> None:
@@ -164,28 +197,30 @@ class Database(ABC):
             connection.close()
 
     async def _probe(self) -> None:
-        await self._try("write", _rewrite_version)
+        await self._try(Access("write"), _rewrite_version)
 
-    async def _retry(self, mode: Mode, work: Callable[[Tx], T], wait: float) -> T:
+    async def _retry(self, access: Access, work: Callable[[Tx], T], wait: float) -> T:
         began_at, pause = time.monotonic(), 0.001
-        is_write, is_patient = mode != "read", wait >= PATIENT_SECONDS
+        is_write, is_patient = access.mode != "read", access.is_patient
         while True:
             if self.is_away:
                 raise StoreError(self.availability.failure)
             try:
-                result, tx = await self._try(mode, work, is_patient=is_patient)
+                result, tx = await self._try(access, work)
             except EngineError as error:
                 is_hopeless = is_write and not is_patient and not self.takes_writes
                 is_late = time.monotonic() - began_at >= (min(wait, _BRIEF_SECONDS) if is_hopeless else wait)
                 if is_late or not isinstance(error, BusyError):
-                    self.availability.note_failure(error, is_write=is_write, began_at=began_at)
+                    if not isinstance(error, LockTakenError):
+                        self.availability.note_failure(error, is_write=is_write, began_at=began_at)
                     raise
                 await asyncio.sleep(pause * random.uniform(1, 2))
                 pause = min(pause * 1.5, self.longest_pause)
             else:
-                if mode == "write":
-                    self.availability.note_commit(has_stored=tx.announce)
-                if tx.announce:
+                has_news = tx.announce or tx.has_arrivals
+                if is_write:
+                    self.availability.note_commit(has_stored=has_news)
+                if has_news:
                     self.changed.ring()
                 for callback in tx.after_commit:
                     callback()

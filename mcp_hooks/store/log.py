@@ -30,6 +30,10 @@ def state(tx: Tx) -> State:
     return State(**tx.rows("get_state")[0])
 
 
+def revision(tx: Tx) -> str:
+    return str(tx.value("get_revision"))
+
+
 def set_key_check(tx: Tx, key_check: str) -> None:
     tx.run("set_key_check", key_check=key_check)
 
@@ -40,7 +44,6 @@ def append(tx: Tx, events: Sequence[Event]) -> str:
     rows = []
     for seq, event in enumerate(events, log["head"] - len(events) + 1):
         event.seq = seq
-        tool = event.data.get("tool")
         rows.append(
             {
                 "seq": seq,
@@ -49,13 +52,18 @@ def append(tx: Tx, events: Sequence[Event]) -> str:
                 "time": event.time,
                 "logged_at": log["clock"],
                 "owner": event.owner,
-                "tool": storable(tool[:256]) if isinstance(tool, str) else None,
+                "tool": indexed_tool(event),
                 "data": event.text,
             }
         )
     tx.run_each("insert_event", rows)
     tx.announce = True
     return str(log["revision"])
+
+
+def indexed_tool(event: Event) -> str | None:
+    tool = event.data.get("tool")
+    return storable(tool[:256]) if isinstance(tool, str) else None
 
 
 def not_logged(tx: Tx, events: Sequence[Event]) -> list[Event]:

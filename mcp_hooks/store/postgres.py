@@ -1,52 +1,60 @@
 """The PostgreSQL engine: any number of processes on any number of machines."""
 
 import asyncio
+import hashlib
 import math
 import secrets
+import sys
+import threading
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
 
+import anyio
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks.errors import ConfigError, StoreError
 from mcp_hooks.logs import log
-from mcp_hooks.store.availability import BusyError, EngineError, UncertainCommitError, UnreachableError
-from mcp_hooks.store.database import Database, Mode, T, Tx, storable
+from mcp_hooks.store import locks
+from mcp_hooks.store.availability import BusyError, EngineError, LockTakenError, UncertainCommitError, UnreachableError
+from mcp_hooks.store.database import Access, Database, T, Tx, storable
+from mcp_hooks.store.locks import Lock
+from mcp_hooks.store.postgres_appender import Appender
 from mcp_hooks.store.postgres_connection import WatchedConnection, in_daemon_thread
 from mcp_hooks.store.postgres_watchdog import Watchdog
+from mcp_hooks.tasks import Bell
 
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 15, "application_name": "mcp-hooks"}
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores the bytes that it is given.
-_SESSION = """
-    SET search_path = mcp_hooks;
-    SET lock_timeout = '1s';
-    -- A process that freezes in a transaction must not hold up the others.
-    SET idle_in_transaction_session_timeout = '10s';
-    -- A queue grows faster than its statistics, and a plan made while a table was small would read all of it.
-    SET enable_seqscan = off;
-    SET jit = off;
-"""
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
-# The lock is held until the commit, so no position in the log can become visible before an earlier one.
-_TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtext('mcp_hooks'))"
+_ANY_ARRIVAL = "SELECT number FROM arrivals ORDER BY number LIMIT 1"
 _HURRY = "SET LOCAL lock_timeout = '50ms'"
-# Every value but `off` waits for the disk already, and some wait for more.
-_WAIT_FOR_DISK = (
-    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
-)
+_GATHER_SECONDS = 0.02
+"""How long arrivals wait for a worker or a reader to number them, before that is done for its own sake."""
 
-LONGEST_STATEMENT_SECONDS = {"read": 300.0, "write": 10.0, "lease": 10.0}
+LONGEST_STATEMENT_SECONDS = {"read": 300.0, "write": 10.0, "append": 10.0}
 """How long a server that is working may take. A migration or a person's command has no such limit."""
 _CLOSE_SECONDS = 0.5
+_APPENDERS_KEY = 0  # Among the connections, which are kept by their threads' ids.
 _SILENT = "it does not answer"
 
 
+class _QueryWanted(Exception):
+    """The work of an append needs an answer from the database before it can write."""
+
+
+class _NoQueries:
+    """Stands in for the cursor while the work of an append runs on the event loop."""
+
+    def execute(self, *arguments: Any) -> None:
+        raise _QueryWanted
+
+
 class PostgresDatabase(Database):
-    """A `Database` on PostgreSQL. An advisory lock serializes writes, and NOTIFY wakes other processes."""
+    """A `Database` on PostgreSQL. Writes run side by side in threads, and NOTIFY wakes other processes."""
 
     engine = "postgres"
     longest_pause = 0.05
@@ -63,9 +71,20 @@ class PostgresDatabase(Database):
         self._watchdog = Watchdog(self._parameters, self._open_connections, self._note_silence)
         self._cuts = 0
         """How often all connections were cut. A transaction that was asked for before a cut does not begin."""
+        self._appender: Appender | None = None
+        self._is_appending = False
+        self._arrived = Bell()
+        self._numbered_until = 0
+        """How many of this process's commits of arrivals are known to be numbered."""
+        shared = (locks.WHOLE_DATABASE._replace(is_shared=True), locks.OWN_DELIVERIES)
+        self._number = f"SELECT number_arrivals('{self._name}')"
+        # All of this is one message, so a process that is suspended holds none of the locks.
+        self._number_and_commit = "; ".join([_BEGIN_WRITE, *map(self.sql_to_take, shared), self._number, "COMMIT"])
 
     async def open(self) -> None:
-        encoding, is_in_use = await self.read(lambda tx: (tx.value("get_encoding"), tx.value("has_schema")))
+        encoding, is_in_use = await self.read(
+            lambda tx: (tx.value("get_encoding"), tx.value("has_schema")), needs_log=False
+        )
         if encoding not in _ENCODINGS:
             self.read_only_because = (
                 f"The database {self.label} has the encoding {encoding}, which cannot hold every event. Use one made "
@@ -94,7 +113,30 @@ class PostgresDatabase(Database):
                 "AUTHORIZATION <role>, or start once as the owner."
             ) from None
 
+    async def close(self) -> None:
+        if self._numbered_until < self._arrived.rings:
+            with suppress(StoreError), anyio.move_on_after(_CLOSE_SECONDS):  # Otherwise the next process does it.
+                await self.lease(lambda tx: None, wait=0)
+        await super().close()
+        self._appender = None
+
     async def watch(self) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._listen)
+            group.start_soon(self._number_leftovers)
+
+    async def _number_leftovers(self) -> None:
+        """Number the arrivals that no worker was woken for, so that other processes hear of them."""
+        while True:
+            await self._arrived.wait(self._numbered_until)
+            arrived = self._arrived.rings
+            await asyncio.sleep(_GATHER_SECONDS)
+            if self._numbered_until < arrived:
+                with suppress(StoreError):  # The next read or claim numbers them.
+                    await self.lease(lambda tx: None, wait=0)
+                self._numbered_until = max(self._numbered_until, arrived)
+
+    async def _listen(self) -> None:
         while True:
             with suppress(psycopg.Error):
                 connection = await psycopg.AsyncConnection.connect(autocommit=True, **self._parameters)
@@ -109,6 +151,12 @@ class PostgresDatabase(Database):
 
     def bind(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: storable(value) if isinstance(value, str) else value for name, value in values.items()}
+
+    def sql_to_take(self, lock: Lock) -> str:
+        digest = hashlib.blake2b(f"mcp_hooks {lock.name}".encode(errors="replace"), digest_size=7).digest()
+        # The first release takes this key for every write, so it and this version never change the same row at once.
+        key = "hashtext('mcp_hooks')" if lock.name == locks.WHOLE_DATABASE.name else int.from_bytes(digest)
+        return f"SELECT pg_advisory_xact_lock{'_shared' if lock.is_shared else ''}({key})"
 
     def _open_connections(self) -> list[WatchedConnection]:
         return list(self._connections.values())
@@ -133,7 +181,7 @@ class PostgresDatabase(Database):
 
     async def _probe(self) -> None:
         if self.is_away:
-            await self._try("read", lambda tx: None)
+            await self._try(Access("read"), lambda tx: None)
             self.availability.is_away = False
         await super()._probe()
 
@@ -155,56 +203,126 @@ class PostgresDatabase(Database):
             self._disconnect()
             connection = self._connection()
         connection.longest_wait = longest_wait
-        if connection.backend is None:
-            # Behind a pooler, the process id that the driver knows is not the server's.
-            [(backend,)] = connection.execute(f"SELECT pg_backend_pid(); {_SESSION}", prepare=False)
-            connection.backend = backend
+        connection.set_up(waits_for_disk=self.waits_for_disk)
         return connection
 
-    def _begin(self, mode: Mode, *, is_patient: bool) -> str:
-        if mode == "read":
-            return _BEGIN_READ
-        steps = [_BEGIN_WRITE]
-        if self.waits_for_disk:
-            steps.append(_WAIT_FOR_DISK)
-        if not (self.takes_writes or is_patient):
-            steps.append(_HURRY)
-        if mode == "write":
-            steps.append(_TAKE_TURN)
-        return "; ".join(steps)
+    async def _try(self, access: Access, work: Callable[[Tx], T]) -> tuple[T, Tx]:
+        arrived, cuts = self._arrived.rings, self._cuts
+        done = await self._try_to_append(work) if access.mode == "append" else None
+        if done is None:
+            transaction = self._threads.submit(self._transact, access, work, cuts)
+            self._watchdog.follow(transaction)
+            done = await asyncio.wrap_future(transaction)
+        if access.needs_log:
+            self._numbered_until = max(self._numbered_until, arrived)
+        if done[1].has_arrivals:
+            self._arrived.ring()
+        return done
 
-    async def _try(self, mode: Mode, work: Callable[[Tx], T], *, is_patient: bool = False) -> tuple[T, Tx]:
-        transaction = self._threads.submit(self._transact, mode, work, is_patient, self._cuts)
-        self._watchdog.follow(transaction)
-        return await asyncio.wrap_future(transaction)
+    async def _try_to_append(self, work: Callable[[Tx], T]) -> tuple[T, Tx] | None:
+        """None if the work needs a transaction after all. That also finds out the cause of any failure here."""
+        if self._is_appending or not self.takes_writes or sys.platform == "win32":  # Its loop cannot watch a socket.
+            return None
+        tx = Tx(self, _NoQueries())
+        try:
+            result = work(tx)
+        except _QueryWanted:
+            return None
+        if len(tx.final_statements) != 1:
+            return None
+        self._is_appending, appending = True, asyncio.get_running_loop().create_future()
+        self._watchdog.follow(appending)
+        try:
+            await (await self._ready_appender()).commit(*tx.final_statements[0])
+        except BaseException as error:
+            self._close_appender()
+            if isinstance(error, psycopg.Error):
+                return None
+            raise
+        finally:
+            self._is_appending = False
+            appending.set_result(None)
+        return result, tx
 
-    def _transact(self, mode: Mode, work: Callable[[Tx], T], is_patient: bool, cuts: int) -> tuple[T, Tx]:
+    async def _ready_appender(self) -> Appender:
+        if self._appender and self._appender.connection.waits_for_disk != self.waits_for_disk:
+            self._close_appender()
+        if self._appender is None:
+            self._appender = Appender(await asyncio.wrap_future(self._threads.submit(self._take_session)))
+        return self._appender
+
+    def _take_session(self) -> WatchedConnection:
+        """Take this thread's connection away from it. The thread makes another when it needs one."""
+        try:
+            connection = self._session(LONGEST_STATEMENT_SECONDS["append"])
+        except psycopg.Error:
+            self._disconnect()
+            raise
+        self._connections[_APPENDERS_KEY] = self._connections.pop(threading.get_ident())
+        return connection
+
+    def _close_appender(self) -> None:
+        self._appender = None
+        if connection := self._connections.pop(_APPENDERS_KEY, None):
+            connection.close()
+
+    def _transact(self, access: Access, work: Callable[[Tx], T], cuts: int) -> tuple[T, Tx]:
         if cuts != self._cuts:
             raise BusyError(self._unusable(_SILENT))
         connection, committing = None, False
         try:
-            connection = self._session(math.inf if is_patient else LONGEST_STATEMENT_SECONDS[mode])
-            cursor = connection.cursor()
+            connection = self._session(math.inf if access.is_patient else LONGEST_STATEMENT_SECONDS[access.mode])
+            tx = Tx(self, connection.statements)
             try:
-                tx = Tx(self, cursor.execute(self._begin(mode, is_patient=is_patient), prepare=False))
+                self._begin(connection, access)
                 result = work(tx)
+                committing = access.mode == "write"
+                connection.send([*tx.final_statements, *self._ending(tx)])
             except BaseException:
                 with suppress(psycopg.Error):
-                    cursor.execute("ROLLBACK")
+                    connection.send(["ROLLBACK"])
                 raise
-            committing = mode != "read"
-            cursor.execute(f"NOTIFY mcp_hooks, '{self._name}'; COMMIT" if tx.announce else "COMMIT", prepare=False)
         except (psycopg.DataError, psycopg.IntegrityError):
             raise
+        except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
+            raise (LockTakenError if access.mode == "write" else BusyError)(self._unusable(_cause(error))) from None
         except psycopg.Error as error:
             cause = _SILENT if connection and connection.is_cut else _cause(error)
-            if not isinstance(error, psycopg.errors.LockNotAvailable):
-                self._disconnect()
+            self._disconnect()
             if committing:
                 raise UncertainCommitError(self.label, cause) from None
             is_repeatable = isinstance(error, psycopg.OperationalError)
             raise (BusyError if is_repeatable else EngineError)(self._unusable(cause)) from None
         return result, tx
+
+    def _begin(self, connection: WatchedConnection, access: Access) -> None:
+        if access.mode == "read":
+            self._begin_read(connection, access.needs_log)
+            return
+        steps = [_BEGIN_WRITE]
+        if not (self.takes_writes or access.is_patient):
+            steps.append(_HURRY)
+        if access.mode == "write" and access.lock != locks.WHOLE_DATABASE:
+            steps.append(self.sql_to_take(locks.WHOLE_DATABASE._replace(is_shared=True)))
+        if access.lock:
+            steps.append(self.sql_to_take(access.lock))
+        if access.lock == locks.QUEUES:
+            steps.append(self._number)
+        elif access.needs_log:
+            steps.insert(0, self._number_and_commit)  # The log is not kept locked while the work goes on.
+        connection.send(steps)
+
+    def _begin_read(self, connection: WatchedConnection, needs_log: bool) -> None:
+        if not needs_log:
+            connection.send([_BEGIN_READ])
+        elif connection.send([_BEGIN_READ, _ANY_ARRIVAL]):
+            try:
+                connection.send(["COMMIT", self._number_and_commit, _BEGIN_READ])
+            except psycopg.Error:  # A database that is locked, full or read-only can still be read.
+                connection.send(["ROLLBACK", _BEGIN_READ])
+
+    def _ending(self, tx: Tx) -> list[str]:
+        return [f"NOTIFY mcp_hooks, '{self._name}'", "COMMIT"] if tx.announce else ["COMMIT"]
 
 
 def _cause(error: psycopg.Error) -> str:

@@ -3,15 +3,29 @@
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import psycopg
 
 T = TypeVar("T")
 
+_SESSION = """
+    SET search_path = mcp_hooks;
+    SET lock_timeout = '1s';
+    -- A process that freezes in a transaction must not hold up the others.
+    SET idle_in_transaction_session_timeout = '10s';
+    -- A queue grows faster than its statistics, and a plan made while a table was small would read all of it.
+    SET enable_seqscan = off;
+    SET jit = off;
+"""
+# Every value but `off` waits for the disk already, and some wait for more.
+_WAIT_FOR_DISK = (
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
 _CLOSING = threading.Lock()  # Keeps a cut from using a descriptor that another thread is closing.
 
 
@@ -26,6 +40,7 @@ class WatchedConnection(psycopg.Connection[Any]):
     backend: int | None = None
     """The server's process for this connection."""
     is_cut = False
+    waits_for_disk = False
     duplicate_socket: socket.socket | None = None
 
     @classmethod
@@ -34,6 +49,32 @@ class WatchedConnection(psycopg.Connection[Any]):
         # The driver may close its descriptor at any moment, and the number may then come to mean another socket.
         connection.duplicate_socket = socket.socket(fileno=socket.dup(connection.fileno()))
         return connection
+
+    def set_up(self, *, waits_for_disk: bool) -> None:
+        """Give the session its settings, unless it has them."""
+        if self.backend is None:
+            # Behind a pooler, the process id that the driver knows is not the server's.
+            [(self.backend,)] = self.execute(f"SELECT pg_backend_pid(); {_SESSION}", prepare=False)
+        if self.waits_for_disk != waits_for_disk:
+            self.send([_WAIT_FOR_DISK if waits_for_disk else "RESET synchronous_commit"])
+            self.waits_for_disk = waits_for_disk
+
+    @cached_property
+    def statements(self) -> psycopg.Cursor[Any]:
+        """The cursor for a transaction's own statements, which the driver prepares once they are repeated."""
+        return self.cursor()
+
+    @cached_property
+    def _batches(self) -> psycopg.ClientCursor[Any]:
+        return psycopg.ClientCursor(self)
+
+    def send(self, batch: Iterable[str | tuple[str, Mapping[str, Any]]]) -> bool:
+        """Run statements, each with or without parameters, in one round trip. Returns whether the last found a row."""
+        cursor = self._batches
+        cursor.execute("; ".join(each if isinstance(each, str) else cursor.mogrify(*each) for each in batch))
+        while cursor.nextset():
+            pass
+        return cursor.rowcount > 0
 
     def wait(self, *arguments: Any, **options: Any) -> Any:
         self.waiting_since = time.monotonic()

@@ -42,12 +42,12 @@ class Watchdog:
         self._parameters = parameters
         self._connections = connections
         self._on_silence = on_silence
-        self._transactions: set[Future[Any]] = set()
+        self._transactions: set[object] = set()
         self._tasks = Tasks()
         self._task: asyncio.Task[None] | None = None
 
-    def follow(self, transaction: "Future[Any]") -> None:
-        """Keep watch until the transaction's thread is done, even if its caller has been cancelled."""
+    def follow(self, transaction: "Future[Any] | asyncio.Future[Any]") -> None:
+        """Keep watch until the transaction is done, even if its caller has been cancelled."""
         self._transactions.add(transaction)
         transaction.add_done_callback(self._transactions.discard)
         if self._task is None or self._task.done():

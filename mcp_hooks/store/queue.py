@@ -5,10 +5,11 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mcp_hooks import times
 from mcp_hooks.events.event import Event
+from mcp_hooks.json_text import to_json
 from mcp_hooks.store import breakers, deliveries, log, subscriptions
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Row, Tx
@@ -34,6 +35,26 @@ async def in_batches(database: Database, batch: Callable[[Tx], int]) -> int:
         if changed < BATCH:
             return total
         await asyncio.sleep(BREATH_SECONDS)
+
+
+@dataclass(slots=True)
+class Matches:
+    """The outcome of matching one event."""
+
+    wanted_by: list[str] = field(default_factory=list)
+    postponed: dict[str, list[str]] = field(default_factory=dict)
+    """For each owner that is over the budget, the ids of the subscriptions that may want the event."""
+
+
+def add_matches(tx: Tx, events: Sequence[Event], matches: Sequence[Matches]) -> None:
+    """Queue events that have their positions."""
+    wanted = []
+    for event, matched in zip(events, matches, strict=True):
+        for subscription_id in matched.wanted_by:
+            wanted.append((subscription_id, event.seq))
+        for owner, subscription_ids in matched.postponed.items():
+            postpone(tx, owner, event.seq, subscription_ids)
+    add(tx, wanted)
 
 
 def add(tx: Tx, wanted: Sequence[tuple[str, int]]) -> None:
@@ -104,8 +125,6 @@ def next_due(tx: Tx, subscription_id: str, ordered: bool) -> float | None:
 
 def claim(tx: Tx, worker: str, subscription_id: str, limit: int, ordered: bool) -> list[Delivery]:
     """Lease up to `limit` due deliveries. A claim for batches ends early once it holds much data."""
-    if ordered and _waits_for_matching(tx, subscription_id):
-        return []
     statement = "claim_oldest" if ordered else "claim"
     claimed: list[Delivery] = []
     characters = 0
@@ -197,12 +216,15 @@ def release(tx: Tx, worker: str, ids: list[int]) -> None:
 
 
 def log_attempts(tx: Tx, attempts: Sequence[Row]) -> None:
-    tx.run_each("insert_attempt", attempts)
+    if tx.engine == "sqlite":
+        tx.run_each("insert_attempts", attempts)
+    elif attempts:
+        tx.run("insert_attempts", rows=to_json(attempts))
 
 
-def acknowledge(tx: Tx, subscription_id: str, ids: list[int]) -> None:
-    """An acknowledgement counts even if the lease has passed to another worker."""
-    subscriptions.adjust_counts(tx, subscription_id, pending=-tx.run("acknowledge", ids=ids))
+def acknowledge(tx: Tx, ids: list[int]) -> int:
+    """Returns how many were still pending. An acknowledgement counts even if the lease has passed to another worker."""
+    return tx.run("acknowledge", ids=ids) if ids else 0
 
 
 def record_failure(

@@ -12,7 +12,8 @@ from typing import Any
 from mcp_hooks.errors import ConfigError, StoreError
 from mcp_hooks.logs import log
 from mcp_hooks.store.availability import BusyError, EngineError, UncertainCommitError
-from mcp_hooks.store.database import Database, Mode, T, Tx, storable
+from mcp_hooks.store.database import Access, Database, T, Tx, storable
+from mcp_hooks.store.locks import Lock
 
 _WATCH_SECONDS = 5
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
@@ -83,6 +84,9 @@ class SqliteDatabase(Database):
                 values[name] = json.dumps(value)
         return values
 
+    def sql_to_take(self, lock: Lock) -> str:
+        return ""
+
     def _connect(self) -> sqlite3.Connection:
         # No busy timeout: `Database` waits without blocking the event loop.
         connection = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
@@ -99,14 +103,15 @@ class SqliteDatabase(Database):
         self._disk_writer = _new_disk_writer()
         await super()._stop_threads()
 
-    async def _try(self, mode: Mode, work: Callable[[Tx], T], *, is_patient: bool = False) -> tuple[T, Tx]:
+    async def _try(self, access: Access, work: Callable[[Tx], T]) -> tuple[T, Tx]:
+        mode = access.mode
         if mode == "read":
             return await asyncio.wrap_future(self._threads.submit(self._transact, mode, work))
         if self.waits_for_disk:
             return await asyncio.wrap_future(self._disk_writer.submit(self._transact, mode, work, to_disk=True))
         return self._transact(mode, work)  # Such a write takes less time than handing it to a thread.
 
-    def _transact(self, mode: Mode, work: Callable[[Tx], T], *, to_disk: bool = False) -> tuple[T, Tx]:
+    def _transact(self, mode: str, work: Callable[[Tx], T], *, to_disk: bool = False) -> tuple[T, Tx]:
         committing = False
         try:
             with self._connection() as connection:
@@ -115,6 +120,8 @@ class SqliteDatabase(Database):
                     connection.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.
                 tx = Tx(self, connection.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE"))
                 result = work(tx)
+                for sql, values in tx.final_statements:
+                    connection.execute(sql, values)
                 committing = mode != "read"
         except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
             raise

@@ -1,7 +1,8 @@
 """Reads the SQL in `sql/` and `migrations/`, which is written once for both engines.
 
 A statement starts with `-- name: x`, and its parameters are `:name`. `IN :name` takes a list. A line that ends in
-`-- if word` is kept only if that word is the engine, or a parameter that is not None.
+`-- if word` is kept only if that word is the engine, or a parameter that is not None. A migration whose
+name ends in `.postgres.sql` does nothing on SQLite.
 """
 
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 
 _HERE = Path(__file__).parent
 _CONDITION = re.compile(r"-- if (\w+)$", re.MULTILINE)
+_STATEMENT = re.compile(r"(?:\$\$.*?\$\$|[^;])+", re.DOTALL)  # The body of a function has semicolons of its own.
 
 
 @cache
@@ -39,5 +41,9 @@ def statement(name: str, engine: str, present: tuple[str, ...]) -> str:
 
 def migrations(engine: str) -> list[list[str]]:
     """The statements of each migration, oldest first. A database's version is how many it has had."""
-    scripts = (_select_lines(path.read_text("utf-8"), [engine]) for path in sorted(_HERE.glob("migrations/*.sql")))
-    return [[sql for sql in script.split(";") if sql.strip()] for script in scripts]
+    steps = []
+    for path in sorted(_HERE.glob("migrations/*.sql")):
+        is_for_engine = path.suffixes in ([".sql"], [f".{engine}", ".sql"])
+        script = _select_lines(path.read_text("utf-8"), [engine]) if is_for_engine else ""
+        steps.append([sql for sql in _STATEMENT.findall(script) if sql.strip()])
+    return steps

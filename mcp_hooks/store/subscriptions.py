@@ -31,19 +31,6 @@ class Record:
     last_success_at: float | None
     failing_since: float | None
     last_error: str | None
-    failures_in_row: int
-    probes: int
-    probe_at: float
-    fresh_at: float
-    retry_after_ends: float
-    outage_since: float | None
-    outage_reported: int
-
-    @property
-    def breaker(self) -> breakers.Breaker:
-        return breakers.Breaker(
-            self.pending_count, self.failures_in_row, self.probes, self.probe_at, self.fresh_at, self.retry_after_ends
-        )
 
 
 def every(tx: Tx) -> list[Record]:
@@ -53,6 +40,11 @@ def every(tx: Tx) -> list[Record]:
 def get(tx: Tx, subscription_id: str) -> Record | None:
     row = tx.row("select_subscriptions", id=subscription_id)
     return Record(**row) if row else None
+
+
+def healthy_among(tx: Tx, subscription_ids: list[str]) -> set[str]:
+    """Those whose receivers have not failed since they last answered."""
+    return {row["id"] for row in tx.rows("healthy_subscriptions", ids=subscription_ids)}
 
 
 def is_failing(tx: Tx, subscription_id: str) -> bool:
@@ -78,6 +70,7 @@ def set_paused(tx: Tx, subscription_id: str, reason: str | None) -> None:
 
 def delete(tx: Tx, subscription_id: str) -> None:
     tx.run("delete_subscription", id=subscription_id)
+    tx.run("delete_breaker", id=subscription_id)
     _revise(tx)
 
 
@@ -85,11 +78,15 @@ def adjust_counts(tx: Tx, subscription_id: str, *, pending: int = 0, dead: int =
     tx.run("adjust_counts", id=subscription_id, pending=pending, dead=dead, overflow=overflow)
 
 
-def record_attempts(tx: Tx, subscription_id: str, errors: list[str | None]) -> None:
-    """Update health and activity. `errors` has one item for each attempt, in order, with None for a success."""
+def record_attempts(tx: Tx, subscription_id: str, errors: list[str | None], acknowledged: int) -> None:
+    """Update the counters and health at the commit, since all processes change this one row.
+
+    `errors` has one item for each attempt, in order, with None for a success.
+    """
     now, successes = times.now(), errors.count(None)
-    tx.run(
+    tx.run_last(
         "record_health",
+        acknowledged=acknowledged,
         id=subscription_id,
         now=now,
         attempts=len(errors),
@@ -98,7 +95,10 @@ def record_attempts(tx: Tx, subscription_id: str, errors: list[str | None]) -> N
         well=errors[-1] is None or None,
         error=errors[-1],
     )
-    tx.run("record_activity", hour=int(now // 3600), acknowledged=successes, failed=len(errors) - successes)
+
+
+def record_activity(tx: Tx, acknowledged: int, failed: int) -> None:
+    tx.run_last("record_activity", hour=int(times.now() // 3600), acknowledged=acknowledged, failed=failed)
 
 
 def activity(tx: Tx, since: float) -> list[Row]:

@@ -30,7 +30,7 @@ SELECT subscription_id, MAX(not_before) AS ends_at FROM (
     SELECT subscription_id, not_before FROM deliveries
     WHERE subscription_id IN :subscription_ids AND status IN ('pending', 'dead') AND not_before > :now
     UNION ALL
-    SELECT id, retry_after_ends FROM subscriptions WHERE id IN :subscription_ids AND retry_after_ends > :now
+    SELECT subscription_id, retry_after_ends FROM breakers WHERE subscription_id IN :subscription_ids AND retry_after_ends > :now
 ) AS waits
 GROUP BY subscription_id
 

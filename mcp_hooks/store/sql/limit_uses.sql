@@ -2,7 +2,10 @@
 INSERT INTO limit_uses (counter, expires_at) VALUES (:key, :expires_at)
 
 -- name: delete_old_limit_uses
-DELETE FROM limit_uses WHERE expires_at <= :now
+DELETE FROM limit_uses WHERE expires_at <= :now  -- if sqlite
+-- Rows that another process is deleting are left to it, so that no call waits for that.
+DELETE FROM limit_uses  -- if postgres
+WHERE ctid = ANY(ARRAY(SELECT ctid FROM limit_uses WHERE expires_at <= :now FOR UPDATE SKIP LOCKED))  -- if postgres
 
 -- name: nth_newest_limit_use
 SELECT expires_at FROM limit_uses WHERE counter = :key AND expires_at > :now

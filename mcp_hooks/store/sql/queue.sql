@@ -25,6 +25,7 @@ RETURNING id
 
 -- name: claim_oldest
 -- The oldest is not always the one in flight: a redelivery can put an older one before it.
+-- An earlier event that is still to be matched may turn out to be older yet.
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
 WHERE id IN (
     SELECT id FROM deliveries
@@ -34,6 +35,10 @@ WHERE id IN (
     ) AND status = 'pending' AND due_at <= :now AND NOT EXISTS (
         SELECT 1 FROM deliveries
         WHERE subscription_id = :subscription_id AND status = 'pending' AND due_at > :now AND leased_by IS NOT NULL
+    ) AND NOT EXISTS (
+        SELECT 1 FROM deliveries AS postponed
+        WHERE subscription_id = (SELECT 'unmatched/' || owner FROM subscriptions WHERE id = :subscription_id)
+            AND status = 'unmatched' AND postponed.event_seq <= deliveries.event_seq
     )
     FOR UPDATE SKIP LOCKED  -- if postgres
 )
@@ -67,9 +72,12 @@ UPDATE deliveries SET due_at = :until
     , leased_by = NULL  -- if release
 WHERE id IN :ids AND leased_by = :worker
 
--- name: insert_attempt
+-- name: insert_attempts
 INSERT INTO attempts (delivery_id, started_at, seconds, http_status, error)
-SELECT id, :started_at, :seconds, :http_status, :error FROM deliveries WHERE id = :id
+SELECT id, :started_at, :seconds, :http_status, :error FROM deliveries WHERE id = :id  -- if sqlite
+SELECT * FROM json_to_recordset(:rows)  -- if postgres
+    AS attempt (id BIGINT, started_at FLOAT, seconds FLOAT, http_status INTEGER, error TEXT)  -- if postgres
+WHERE (SELECT id FROM deliveries WHERE deliveries.id = attempt.id) IS NOT NULL  -- if postgres
 
 -- name: acknowledge
 UPDATE deliveries SET status = 'ack', attempts = attempts + 1, leased_by = NULL

@@ -20,5 +20,8 @@ UPDATE state SET version = :version
 -- name: get_state
 SELECT * FROM state
 
+-- name: get_revision
+SELECT revision FROM state
+
 -- name: set_key_check
 UPDATE state SET key_check = :key_check

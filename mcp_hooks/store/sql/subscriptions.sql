@@ -29,6 +29,7 @@ WHERE id = :id
 -- name: record_health
 UPDATE subscriptions
 SET dispatch_count = dispatch_count + :attempts, failure_count = failure_count + :failures
+    , pending_count = pending_count - :acknowledged
     , last_success_at = :succeeded_at  -- if succeeded_at
     , failing_since = NULL, last_error = NULL  -- if well
     , failing_since = COALESCE(failing_since, :now), last_error = :error  -- if error
@@ -44,6 +45,10 @@ SELECT * FROM activity WHERE hour >= :hour ORDER BY hour
 
 -- name: prune_activity
 DELETE FROM activity WHERE hour < :hour
+
+-- name: healthy_subscriptions
+SELECT id FROM subscriptions
+WHERE id IN :ids AND failing_since IS NULL AND NOT EXISTS (SELECT 1 FROM breakers WHERE subscription_id = id)
 
 -- name: failing_since
 SELECT failing_since FROM subscriptions WHERE id = :id

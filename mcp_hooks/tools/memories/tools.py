@@ -16,7 +16,7 @@ from mcp_hooks.events.callers import Caller, calling
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.json_text import to_json
 from mcp_hooks.operations.access import page_size
-from mcp_hooks.store import memories
+from mcp_hooks.store import locks, memories
 from mcp_hooks.store.database import Database, Tx, storable
 from mcp_hooks.store.memories import Memory
 from mcp_hooks.tools.memories import changes
@@ -229,7 +229,7 @@ class MemoryTools:
             self._publisher.publish(tx, [self._factory.built_in(payload, acting)] if payload else [])
             return result
 
-        return await self._database.write(write)
+        return await self._database.write(write, lock=locks.MEMORIES)
 
 
 def _named_author(agent_id: str | None, metadata: dict[str, Any]) -> str | None:

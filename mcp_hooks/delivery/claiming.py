@@ -1,0 +1,58 @@
+"""Leases as many of a subscription's due deliveries as its rate limit, its breaker and its format allow."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from mcp_hooks.delivery import breaker, pacing
+from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.store import queue
+from mcp_hooks.store.database import Tx
+from mcp_hooks.store.deliveries import Delivery
+
+
+class Claimed(NamedTuple):
+    """What one claim got for a subscription."""
+
+    subscription: Subscription
+    batches: list[list[Delivery]]
+    """The deliveries of each request."""
+    next_due: float | None
+    """When it is worth claiming again, or None if nothing is left."""
+
+
+def claim(
+    tx: Tx, worker: str, subscription: Subscription, requests: int, in_flight: Collection[int], *, is_healthy: bool
+) -> Claimed:
+    """Lease what this many requests can carry. The breaker of a receiver that `is_healthy` need not be read."""
+    permit = breaker.Permit(pacing.allow(tx, subscription, requests))
+    if permit.requests and not is_healthy:
+        permit = breaker.permit(tx, subscription, permit.requests)
+    batches = _lease(tx, worker, subscription, permit, in_flight) if permit.requests else []
+    pacing.spend(tx, subscription, len(batches))
+    if len(batches) == requests:
+        return Claimed(subscription, batches, 0)
+    due_at = breaker.next_due(tx, subscription, is_healthy=is_healthy)
+    return Claimed(subscription, batches, pacing.allowed_at(tx, subscription, due_at))
+
+
+def _lease(
+    tx: Tx, worker: str, subscription: Subscription, permit: breaker.Permit, in_flight: Collection[int]
+) -> list[list[Delivery]]:
+    destination, ordered = subscription.format, subscription.options.ordered
+    most = 1 if ordered else permit.requests * destination.manners.batch_size
+    has_priority = destination.manners.approvals_first and not ordered
+    urgent = queue.claim_approval_requests(tx, worker, subscription.id, most) if has_priority else []
+    probe = queue.claim_chosen(tx, worker, permit.delivery_id) if permit.delivery_id and not urgent else []
+    claimed = urgent or probe or queue.claim(tx, worker, subscription.id, most, ordered)
+    if destination.has_watermark:
+        queue.fix_watermarks(tx, claimed)
+    # If a database outage outlasted a lease, a claimed delivery may already be in flight in this worker.
+    left = [delivery for delivery in claimed if delivery.id not in in_flight]
+    batches: list[list[Delivery]] = []
+    while left and len(batches) < permit.requests:
+        fitting = destination.how_many_fit(left)
+        batches.append(left[:fitting])
+        left = left[fitting:]
+    if left:
+        queue.put_back(tx, worker, [delivery.id for delivery in left])
+    return batches
