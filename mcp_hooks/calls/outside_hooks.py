@@ -14,8 +14,9 @@ from mcp_hooks.calls.reasons import shown_reason
 from mcp_hooks.calls.recorder import shown_name
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.rule_models import Hook
-from mcp_hooks.delivery.connections import Connections, NetworkFault
+from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.guard import AddressRefused
+from mcp_hooks.delivery.network_faults import NetworkFault
 from mcp_hooks.delivery.sender import MAX_REPLY_BYTES
 from mcp_hooks.delivery.subscription import Endpoint
 from mcp_hooks.json_text import Json, to_json

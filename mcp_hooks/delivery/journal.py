@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.delivery.spill import Chunk, Spill
@@ -37,6 +37,14 @@ _ENOUGH_TO_COMMIT = 32
 Publish = Callable[[Tx, Sequence[Event]], None]
 
 
+class _Waiter(NamedTuple):
+    """A caller that waits for the events up to a position."""
+
+    upto: int
+    since: float
+    future: asyncio.Future[None]
+
+
 class Journal:
     """A write buffer that commits emitted events in batches. Spilled events, of any process, are committed first.
 
@@ -55,7 +63,8 @@ class Journal:
         # These three are positions in the sequence of all the events that were ever added.
         self._added = self._removed = self._maybe_logged_until = 0
         self._to_try_singly = 0
-        self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
+        self._waiters: deque[_Waiter] = deque()
+        self._timer: asyncio.TimerHandle | None = None
         self._bell = Bell()
         self._home: tuple[asyncio.AbstractEventLoop, int] | None = None
         self._failing = False
@@ -97,12 +106,10 @@ class Journal:
             return
         loop = self._home[0]
         waiter = loop.create_future()
-        self._waiters.append((self._added, waiter))
-        timer = loop.call_later(_WAIT_SECONDS, self._stop_waiting)
-        try:
-            yield from waiter
-        finally:
-            timer.cancel()
+        self._waiters.append(_Waiter(self._added, time.monotonic(), waiter))
+        if self._timer is None:
+            self._timer = loop.call_later(_WAIT_SECONDS, self._check_waiters)
+        yield from waiter
 
     async def open(self) -> None:
         """Learn which database this is, and begin to take in what earlier processes have spilled."""
@@ -137,7 +144,9 @@ class Journal:
                 else:
                     await self._bell.wait(heard)
         finally:
-            self._home = None
+            if self._timer:
+                self._timer.cancel()
+            self._home = self._timer = None
             self._spill_buffer()
             if self._buffer:
                 log.error("Neither the database nor the disk took the last %s.", counted(len(self._buffer), "event"))
@@ -248,7 +257,15 @@ class Journal:
         message = f"{cause} Calls go on, and their events wait in {self._spill.folder}."
         self._throttle.warn("store_unavailable", "", message)
 
-    def _stop_waiting(self) -> None:
+    def _check_waiters(self) -> None:
+        """One timer watches the oldest waiter, because a timer for each would cost more than its event's row."""
+        self._timer = None
+        if not self._waiters:
+            return
+        left = self._waiters[0].since + _WAIT_SECONDS - time.monotonic()
+        if left > 0:
+            self._timer = asyncio.get_running_loop().call_later(left, self._check_waiters)
+            return
         if self._writing_since and time.monotonic() - self._writing_since > _BUSY_SECONDS:
             self._note_failure(f"The database {self._database.label} does not answer in time.")
         self._spill_buffer()
@@ -278,5 +295,5 @@ class Journal:
         self._release(upto)
 
     def _release(self, upto: int) -> None:
-        while self._waiters and self._waiters[0][0] <= upto:
-            resolve(self._waiters.popleft()[1])
+        while self._waiters and self._waiters[0].upto <= upto:
+            resolve(self._waiters.popleft().future)
