@@ -72,7 +72,7 @@ async def test_slow_work_goes_on_but_an_overdue_write_and_a_forgotten_connection
 
     async with project_on_postgres.hooks(deliver=False) as hooks:
         database = hooks.database
-        monkeypatch.setitem(engine.LONGEST_STATEMENT_SECONDS, "write", 0.1)
+        monkeypatch.setitem(engine.LONGEST_STATEMENT_SECONDS, "lease", 0.1)
         slow = [database.read(slowly, wait=0), database.lease(slowly, wait=PATIENT_SECONDS)]
         assert await asyncio.gather(*slow) == ["done", "done"]
         with pytest.raises(StoreError, match="does not answer"):

@@ -9,7 +9,6 @@ from mcp_hooks.errors import ConfigError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.store.database import Tx
-from mcp_hooks.store.postgres_appender import Appender
 from tests.support import eventually
 from tests.support.project import webhook
 
@@ -73,17 +72,17 @@ async def test_events_wait_out_a_crash_of_the_database(project, postgres, receiv
 
 
 async def test_a_commit_whose_answer_is_lost_is_not_logged_twice(project, monkeypatch):
-    commit, lost = Appender.commit, []
+    execute, lost = psycopg.Cursor.execute, []
 
-    async def lose_one_answer(appender, sql, values):
-        await commit(appender, sql, values)
-        if not lost:
-            lost.append(sql)
+    def lose_one_answer(cursor, query, *arguments, **options):
+        result = execute(cursor, query, *arguments, **options)
+        if query.startswith("INSERT INTO arrivals") and not lost:
+            lost.append(query)
             raise psycopg.OperationalError("the connection was lost")
+        return result
 
     async with project.hooks() as hooks:
-        monkeypatch.setattr(Appender, "commit", lose_one_answer)
-        await hooks.worker.drain()
+        monkeypatch.setattr(psycopg.Cursor, "execute", lose_one_answer)
         for n in range(2):
             await hooks.emit("test.tick", n=n)
         await hooks.journal.flush()  # After a failure, an emit returns as soon as its event is spilled.

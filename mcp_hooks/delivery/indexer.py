@@ -22,8 +22,6 @@ _PAGE = 16
 """A page is read whole before its size is known, so it must be small even if every event is at the size limit."""
 _TURN_SECONDS = 0.5
 _BUSY_EVENTS_A_SECOND = 200
-_BESIDE_WORKERS = locks.OWN_DELIVERIES
-"""It keeps out only those who change the queues, among them pruning, which deletes from the indexes."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,8 @@ class Indexer:
             batch = await self._database.read(partial(_prepare, size))
             if batch.new == batch.old:
                 return batch.old
-            return await self._database.write(partial(_save, batch), lock=_BESIDE_WORKERS)
+            # This lock keeps pruning out, which deletes from the indexes, and lets the workers go on.
+            return await self._database.write(partial(_save, batch), lock=locks.OWN_DELIVERIES)
 
 
 def _prepare(size: int, tx: Tx) -> _Batch:

@@ -26,7 +26,7 @@ _BRIEF_SECONDS = 0.02
 class Access(NamedTuple):
     """What a transaction is for. `Database.read`, `write` and `append` explain the fields."""
 
-    mode: Literal["read", "write", "append"]
+    mode: Literal["read", "write", "lease", "append"]
     lock: Lock | None = None
     needs_log: bool = False
     is_patient: bool = False
@@ -52,6 +52,10 @@ class Tx:
             return []
         columns = [column[0] for column in self._cursor.description]
         return [dict(zip(columns, row, strict=True)) for row in self._cursor.fetchall()]
+
+    def tuples(self, name: str, /, **values: Any) -> list[Any]:
+        """Like `rows`, but without the columns' names, which cost as much as the values."""
+        return list(self._cursor.fetchall()) if self._execute(name, values) else []
 
     def row(self, name: str, /, **values: Any) -> Row | None:
         return next(iter(self.rows(name, **values)), None)
@@ -103,6 +107,7 @@ class Database(ABC):
     engine: str
     longest_pause = 0.01
     """Seconds between two tries at a busy database."""
+    most_threads = 4
 
     def __init__(self, label: str) -> None:
         self.label = label
@@ -116,8 +121,8 @@ class Database(ABC):
         self.waits_for_disk = False
         """Whether every commit must survive a power cut. It may be changed at any time."""
         self.availability = Availability(label, self._probe)
-        self._threads = _new_threads()
-        self._connections: dict[int, Any] = {}
+        self._threads = self._new_threads()
+        self._connections: dict[object, Any] = {}
 
     @property
     def is_away(self) -> bool:
@@ -140,7 +145,7 @@ class Database(ABC):
         themselves needs none. While writes are known to fail, only a caller with `PATIENT_SECONDS` waits. After a
         StoreError nothing was committed, unless the error is an `UncertainCommitError`.
         """
-        needs_log = lock in (locks.QUEUES, locks.OWN_DELIVERIES)
+        needs_log = lock == locks.QUEUES
         return await self._retry(Access("write", lock, needs_log, wait >= PATIENT_SECONDS), work, wait)
 
     async def append(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
@@ -149,7 +154,7 @@ class Database(ABC):
 
     async def lease(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
         """A write that only claims, renews or acknowledges deliveries, as other workers may at the same time."""
-        return await self.write(work, wait=wait, lock=locks.OWN_DELIVERIES)
+        return await self._retry(Access("lease", locks.OWN_DELIVERIES, True, wait >= PATIENT_SECONDS), work, wait)
 
     async def open(self) -> None:
         steps = statements.migrations(self.engine)
@@ -162,7 +167,7 @@ class Database(ABC):
         await self.availability.reset()  # A transaction that was still running may have failed meanwhile.
         while self._connections:
             self._connections.popitem()[1].close()
-        self._threads = _new_threads()  # Under `attach`, a database is opened again for the host's next lifespan.
+        self._threads = self._new_threads()  # Under `attach`, a database is opened again for the next lifespan.
 
     @abstractmethod
     async def watch(self) -> None:
@@ -186,14 +191,20 @@ class Database(ABC):
     async def _stop_threads(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
 
+    def _new_threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.most_threads, thread_name_prefix="mcp-hooks-db")
+
+    def _connection_key(self) -> object:
+        return threading.get_ident()
+
     def _connection(self) -> Any:
-        thread = threading.get_ident()
-        if thread not in self._connections:
-            self._connections[thread] = self._connect()
-        return self._connections[thread]
+        key = self._connection_key()
+        if key not in self._connections:
+            self._connections[key] = self._connect()
+        return self._connections[key]
 
     def _disconnect(self) -> None:
-        if connection := self._connections.pop(threading.get_ident(), None):
+        if connection := self._connections.pop(self._connection_key(), None):
             connection.close()
 
     async def _probe(self) -> None:
@@ -240,10 +251,6 @@ class Database(ABC):
 
     def _run_migration_statement(self, tx: Tx, sql: str) -> None:
         tx.run_sql(sql)
-
-
-def _new_threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(4, thread_name_prefix="mcp-hooks-db")
 
 
 def _rewrite_version(tx: Tx) -> None:

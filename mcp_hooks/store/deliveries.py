@@ -8,6 +8,7 @@ from mcp_hooks.store import log, subscriptions
 from mcp_hooks.store.database import Row, Tx
 
 STATUSES = ("pending", "ack", "dead", "failed")
+_EVENT_COLUMNS = 6
 
 
 @dataclass(slots=True)
@@ -29,12 +30,9 @@ class Delivery:
     last_failed_at: float | None
 
 
-_COLUMNS = Delivery.__match_args__[1:]
-
-
 def by_ids(tx: Tx, ids: list[int]) -> list[Delivery]:
-    rows = tx.rows("deliveries_by_ids", ids=ids) if ids else []
-    return [Delivery(log.to_event(row), *(row[column] for column in _COLUMNS)) for row in rows]
+    rows = tx.tuples("deliveries_by_ids", ids=ids) if ids else []
+    return [Delivery(Event(*row[:_EVENT_COLUMNS]), *row[_EVENT_COLUMNS:]) for row in rows]
 
 
 def positions(

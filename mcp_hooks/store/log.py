@@ -72,7 +72,7 @@ def not_logged(tx: Tx, events: Sequence[Event]) -> list[Event]:
 
 
 def to_event(row: Row) -> Event:
-    return Event(row.get("event_id") or row["id"], row["type"], row["time"], row["data"], row["owner"], row["seq"])
+    return Event(row["id"], row["type"], row["time"], row["data"], row["owner"], row["seq"])
 
 
 def by_id(tx: Tx, prefix: str) -> list[Event]:

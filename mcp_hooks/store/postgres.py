@@ -5,10 +5,10 @@ import hashlib
 import math
 import secrets
 import sys
-import threading
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -17,11 +17,10 @@ from psycopg.conninfo import conninfo_to_dict
 
 from mcp_hooks.errors import ConfigError, StoreError
 from mcp_hooks.logs import log
-from mcp_hooks.store import locks
+from mcp_hooks.store import locks, on_loop
 from mcp_hooks.store.availability import BusyError, EngineError, LockTakenError, UncertainCommitError, UnreachableError
 from mcp_hooks.store.database import Access, Database, T, Tx, storable
 from mcp_hooks.store.locks import Lock
-from mcp_hooks.store.postgres_appender import Appender
 from mcp_hooks.store.postgres_connection import WatchedConnection, in_daemon_thread
 from mcp_hooks.store.postgres_watchdog import Watchdog
 from mcp_hooks.tasks import Bell
@@ -35,29 +34,20 @@ _HURRY = "SET LOCAL lock_timeout = '50ms'"
 _GATHER_SECONDS = 0.02
 """How long arrivals wait for a worker or a reader to number them, before that is done for its own sake."""
 
-LONGEST_STATEMENT_SECONDS = {"read": 300.0, "write": 10.0, "append": 10.0}
+LONGEST_STATEMENT_SECONDS = {"read": 300.0, "write": 10.0, "lease": 10.0, "append": 10.0}
 """How long a server that is working may take. A migration or a person's command has no such limit."""
 _CLOSE_SECONDS = 0.5
-_APPENDERS_KEY = 0  # Among the connections, which are kept by their threads' ids.
+_MODES_ON_LOOP = () if sys.platform == "win32" else ("append", "lease")
+"""What every call pays for runs on the event loop, with a connection for each mode. Windows' loop cannot do that."""
 _SILENT = "it does not answer"
 
 
-class _QueryWanted(Exception):
-    """The work of an append needs an answer from the database before it can write."""
-
-
-class _NoQueries:
-    """Stands in for the cursor while the work of an append runs on the event loop."""
-
-    def execute(self, *arguments: Any) -> None:
-        raise _QueryWanted
-
-
 class PostgresDatabase(Database):
-    """A `Database` on PostgreSQL. Writes run side by side in threads, and NOTIFY wakes other processes."""
+    """A `Database` on PostgreSQL. Writes run side by side, and NOTIFY wakes other processes."""
 
     engine = "postgres"
     longest_pause = 0.05
+    most_threads = 3
 
     def __init__(self, url: str, label: str) -> None:
         super().__init__(label)
@@ -71,8 +61,7 @@ class PostgresDatabase(Database):
         self._watchdog = Watchdog(self._parameters, self._open_connections, self._note_silence)
         self._cuts = 0
         """How often all connections were cut. A transaction that was asked for before a cut does not begin."""
-        self._appender: Appender | None = None
-        self._is_appending = False
+        self._running_on_loop: set[str] = set()
         self._arrived = Bell()
         self._numbered_until = 0
         """How many of this process's commits of arrivals are known to be numbered."""
@@ -118,7 +107,6 @@ class PostgresDatabase(Database):
             with suppress(StoreError), anyio.move_on_after(_CLOSE_SECONDS):  # Otherwise the next process does it.
                 await self.lease(lambda tx: None, wait=0)
         await super().close()
-        self._appender = None
 
     async def watch(self) -> None:
         async with anyio.create_task_group() as group:
@@ -188,10 +176,17 @@ class PostgresDatabase(Database):
     def _connect(self) -> WatchedConnection:
         cuts = self._cuts
         connecting = in_daemon_thread(lambda: WatchedConnection.open(self._parameters))
-        while not futures.wait([connecting], timeout=0.05).done:
-            if cuts != self._cuts:
-                connecting.add_done_callback(_close_unwanted)
-                raise BusyError(self._unusable(_SILENT))
+        try:
+            while not connecting.done():
+                if cuts != self._cuts:
+                    raise BusyError(self._unusable(_SILENT))
+                if on_loop.current_name():
+                    on_loop.wait_for(asyncio.sleep(0.005))
+                else:
+                    futures.wait([connecting], timeout=0.05)
+        except BaseException:
+            connecting.add_done_callback(_close_unwanted)
+            raise
         try:
             return connecting.result()
         except psycopg.OperationalError as error:
@@ -207,64 +202,31 @@ class PostgresDatabase(Database):
         return connection
 
     async def _try(self, access: Access, work: Callable[[Tx], T]) -> tuple[T, Tx]:
-        arrived, cuts = self._arrived.rings, self._cuts
-        done = await self._try_to_append(work) if access.mode == "append" else None
-        if done is None:
-            transaction = self._threads.submit(self._transact, access, work, cuts)
+        arrived, transact = self._arrived.rings, partial(self._transact, access, work, self._cuts)
+        if access.mode in _MODES_ON_LOOP and access.mode not in self._running_on_loop:
+            result, tx = await self._run_on_loop(access.mode, transact)
+        else:
+            transaction = self._threads.submit(transact)
             self._watchdog.follow(transaction)
-            done = await asyncio.wrap_future(transaction)
+            result, tx = await asyncio.wrap_future(transaction)
         if access.needs_log:
             self._numbered_until = max(self._numbered_until, arrived)
-        if done[1].has_arrivals:
+        if tx.has_arrivals:
             self._arrived.ring()
-        return done
-
-    async def _try_to_append(self, work: Callable[[Tx], T]) -> tuple[T, Tx] | None:
-        """None if the work needs a transaction after all. That also finds out the cause of any failure here."""
-        if self._is_appending or not self.takes_writes or sys.platform == "win32":  # Its loop cannot watch a socket.
-            return None
-        tx = Tx(self, _NoQueries())
-        try:
-            result = work(tx)
-        except _QueryWanted:
-            return None
-        if len(tx.final_statements) != 1:
-            return None
-        self._is_appending, appending = True, asyncio.get_running_loop().create_future()
-        self._watchdog.follow(appending)
-        try:
-            await (await self._ready_appender()).commit(*tx.final_statements[0])
-        except BaseException as error:
-            self._close_appender()
-            if isinstance(error, psycopg.Error):
-                return None
-            raise
-        finally:
-            self._is_appending = False
-            appending.set_result(None)
         return result, tx
 
-    async def _ready_appender(self) -> Appender:
-        if self._appender and self._appender.connection.waits_for_disk != self.waits_for_disk:
-            self._close_appender()
-        if self._appender is None:
-            self._appender = Appender(await asyncio.wrap_future(self._threads.submit(self._take_session)))
-        return self._appender
-
-    def _take_session(self) -> WatchedConnection:
-        """Take this thread's connection away from it. The thread makes another when it needs one."""
+    async def _run_on_loop(self, mode: str, transact: Callable[[], T]) -> T:
+        self._running_on_loop.add(mode)
+        ended = asyncio.get_running_loop().create_future()
+        self._watchdog.follow(ended)
         try:
-            connection = self._session(LONGEST_STATEMENT_SECONDS["append"])
-        except psycopg.Error:
-            self._disconnect()
-            raise
-        self._connections[_APPENDERS_KEY] = self._connections.pop(threading.get_ident())
-        return connection
+            return await on_loop.run(mode, transact)
+        finally:
+            self._running_on_loop.remove(mode)
+            ended.set_result(None)
 
-    def _close_appender(self) -> None:
-        self._appender = None
-        if connection := self._connections.pop(_APPENDERS_KEY, None):
-            connection.close()
+    def _connection_key(self) -> object:
+        return on_loop.current_name() or super()._connection_key()
 
     def _transact(self, access: Access, work: Callable[[Tx], T], cuts: int) -> tuple[T, Tx]:
         if cuts != self._cuts:
@@ -273,10 +235,15 @@ class PostgresDatabase(Database):
         try:
             connection = self._session(math.inf if access.is_patient else LONGEST_STATEMENT_SECONDS[access.mode])
             tx = Tx(self, connection.statements)
+            if access.mode == "append":
+                result = work(tx)
+                for sql, values in tx.final_statements:
+                    connection.statements.execute(sql, values, prepare=True)  # It commits by itself.
+                return result, tx
             try:
                 self._begin(connection, access)
                 result = work(tx)
-                committing = access.mode == "write"
+                committing = access.mode != "read"
                 connection.send([*tx.final_statements, *self._ending(tx)])
             except BaseException:
                 with suppress(psycopg.Error):
@@ -285,7 +252,9 @@ class PostgresDatabase(Database):
         except (psycopg.DataError, psycopg.IntegrityError):
             raise
         except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
-            raise (LockTakenError if access.mode == "write" else BusyError)(self._unusable(_cause(error))) from None
+            raise (LockTakenError if access.mode in ("write", "lease") else BusyError)(
+                self._unusable(_cause(error))
+            ) from None
         except psycopg.Error as error:
             cause = _SILENT if connection and connection.is_cut else _cause(error)
             self._disconnect()
@@ -302,7 +271,7 @@ class PostgresDatabase(Database):
         steps = [_BEGIN_WRITE]
         if not (self.takes_writes or access.is_patient):
             steps.append(_HURRY)
-        if access.mode == "write" and access.lock != locks.WHOLE_DATABASE:
+        if access.lock != locks.WHOLE_DATABASE:
             steps.append(self.sql_to_take(locks.WHOLE_DATABASE._replace(is_shared=True)))
         if access.lock:
             steps.append(self.sql_to_take(access.lock))

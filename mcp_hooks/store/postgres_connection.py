@@ -1,5 +1,6 @@
 """A PostgreSQL connection whose waits can be watched and cut short from another thread."""
 
+import asyncio
 import socket
 import threading
 import time
@@ -10,6 +11,9 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import psycopg
+from psycopg import waiting
+
+from mcp_hooks.store import on_loop
 
 T = TypeVar("T")
 
@@ -76,10 +80,15 @@ class WatchedConnection(psycopg.Connection[Any]):
             pass
         return cursor.rowcount > 0
 
-    def wait(self, *arguments: Any, **options: Any) -> Any:
+    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         self.waiting_since = time.monotonic()
         try:
-            return super().wait(*arguments, **options)
+            if on_loop.current_name():
+                return on_loop.wait_for(waiting.wait_async(gen, self.fileno(), interval=1))
+            return super().wait(gen, *arguments, **options)
+        except asyncio.CancelledError:
+            self.cut()  # The statement's answer is still to come, and would be taken for the next one's.
+            raise
         finally:
             self.waiting_since, self.answered_at = None, time.monotonic()
 

@@ -186,8 +186,8 @@ def claim_for_event(tx: Tx, worker: str, event_seq: int, seconds: float) -> list
 
 def _lease(tx: Tx, statement: str, worker: str, extra_seconds: float, **values: object) -> list[Delivery]:
     now = times.now()
-    rows = tx.rows(statement, worker=worker, now=now, lease_end=now + LEASE_SECONDS + extra_seconds, **values)
-    return deliveries.by_ids(tx, [row["id"] for row in rows])
+    rows = tx.tuples(statement, worker=worker, now=now, lease_end=now + LEASE_SECONDS + extra_seconds, **values)
+    return deliveries.by_ids(tx, [delivery_id for (delivery_id,) in rows])
 
 
 def watermark(tx: Tx, subscription_id: str) -> Cursor:

@@ -36,6 +36,12 @@ def _new_disk_writer() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix="mcp-hooks-db-write")
 
 
+class _Connection(sqlite3.Connection):
+    """A connection that knows whether it has the settings for writing."""
+
+    has_written = False
+
+
 class SqliteDatabase(Database):
     """A `Database` in one SQLite file, in WAL mode.
 
@@ -89,7 +95,9 @@ class SqliteDatabase(Database):
 
     def _connect(self) -> sqlite3.Connection:
         # No busy timeout: `Database` waits without blocking the event loop.
-        connection = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
+        )
         try:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
@@ -115,6 +123,10 @@ class SqliteDatabase(Database):
         committing = False
         try:
             with self._connection() as connection:
+                if mode != "read" and not connection.has_written:
+                    # A statement with RETURNING makes a temporary table, which takes 50 microseconds otherwise.
+                    connection.execute("PRAGMA temp_store = MEMORY")
+                    connection.has_written = True
                 if to_disk:
                     connection.execute("PRAGMA synchronous = FULL")
                     connection.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.

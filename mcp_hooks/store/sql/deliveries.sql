@@ -1,5 +1,8 @@
 -- name: deliveries_by_ids
-SELECT deliveries.*, events.id AS event_id, seq, type, time, owner, data
+-- The columns are in the order of the fields of `Event`, and then of `Delivery`.
+SELECT events.id, type, time, data, owner, seq,
+    deliveries.id, subscription_id, correlation_id, status, due_at, attempts, step, resume_at, watermark, last_error,
+    first_failed_at, last_failed_at
 FROM deliveries JOIN events ON seq = event_seq
 WHERE deliveries.id IN :ids
 ORDER BY deliveries.id
