@@ -6,7 +6,10 @@ import re
 import jsonschema
 import pytest
 from mcp import MCPError
+from starlette.requests import HTTPConnection
 
+from mcp_hooks.auth.authenticator import Authenticator
+from mcp_hooks.auth.rejections import BadToken
 from mcp_hooks.calls.agent_messages import HookReport
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import Catalogue
@@ -25,6 +28,7 @@ async def test_the_running_server_delivers_every_type_in_the_catalogue(project, 
         webhooks=[webhook(receiver), webhook(failing, "session_start", name="failing", retry_schedule=[])],
         permissions={"rules": {"p_mark": "require_approval"}},
         approvals={"wait_seconds": 0, "ttl_seconds": 3},
+        http={"tokens": {"ops": {"token": "the-right-token"}}},
     )
     async with project.client() as client, project.hooks(deliver=False) as operator:
         await call(
@@ -41,6 +45,9 @@ async def test_the_running_server_delivers_every_type_in_the_catalogue(project, 
         for stage in ("start", "end"):
             report = HookReport(client="codex", stage=stage, session_id="s", cwd="/project")
             await operator.agent_calls.handle(report, Caller("local"), is_local=True, seconds=10)
+        request = HTTPConnection({"type": "http", "headers": [(b"authorization", b"Bearer wrong")]})
+        with pytest.raises(BadToken):
+            await Authenticator(operator.config, operator.emitter).identify(request)
         await call(client, "reload_plugins")
         await client.call_tool("p_grow", {})
         await receiver.wait(1, "tool_changed")

@@ -51,12 +51,12 @@ def console(config_path: str | None, host: str | None, port: int | None) -> None
 
     async def run() -> None:
         storage = StorageState(runtime.database, runtime.journal)
-        site, stop = Site(runtime.config, storage), asyncio.Event()
+        site, stop = Site(runtime.config, storage, runtime.emitter), asyncio.Event()
         process.on_stop(stop.set)
         async with runtime.open(deliver=True, serves_http=True):
             pages = Console(runtime.config, runtime.operations, runtime.vault, site, always_link=True)
-            routes = [metrics_route(runtime.config, runtime.stats, runtime.operations, storage), *pages.routes()]
-            agent_hooks = HooksEndpoint(runtime.config, runtime.agent_calls, lambda: site.healthy)
+            routes = [metrics_route(site.authenticator, runtime.stats, runtime.operations, storage), *pages.routes()]
+            agent_hooks = HooksEndpoint(runtime.config, site.authenticator, runtime.agent_calls, lambda: site.healthy)
             async with site.serving([agent_hooks.route(), *routes]):
                 await stop.wait()
                 site.healthy = False

@@ -104,6 +104,17 @@ def server_name(command: Sequence[str]) -> str:
     return re.sub(r"(@[^@]*|==.*|\.\w{1,4})$", "", PurePath(program).name) or "server"
 
 
+def _warn_if_unnamed_on_shared_database(config: "Config") -> None:
+    from mcp_hooks.logs import log
+
+    if isinstance(config.database, str) and not config.agent_id:
+        log.warning(
+            "This caller is 'local', like every unnamed caller of this PostgreSQL database, so they can read each "
+            "other's events. Set MCP_HOOKS_AGENT_ID to a different name for each, or use serve --http with tokens.",
+            extra={"action": "unnamed_caller"},
+        )
+
+
 def _run(config: "Config", servers: Mapping[str, "ServerEntry"], *, http: bool, wrap: bool) -> None:
     from mcp_hooks import process
     from mcp_hooks.server.proxy_server import ProxyServer
@@ -121,4 +132,5 @@ def _run(config: "Config", servers: Mapping[str, "ServerEntry"], *, http: bool, 
     else:
         from mcp_hooks.server import stdio
 
+        _warn_if_unnamed_on_shared_database(config)
         process.run(stdio.serve(server, runtime.config), runtime.journal.raise_if_lost)

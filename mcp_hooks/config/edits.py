@@ -71,8 +71,8 @@ def _refuse_lost_permissions_file(current: Config, edited: Config) -> None:
 
 
 def _refuse_open_server(current: Config, edited: Config) -> None:
-    if current.settings.http.tokens and not edited.settings.http.tokens:
-        raise ConfigError("It has no http.tokens, which would let anyone in. To run without tokens, restart.")
+    if current.settings.http.needs_token and not edited.settings.http.needs_token:
+        raise ConfigError("It has no http.tokens or http.oidc, which would let anyone in. To run without, restart.")
     edited.settings.http.refuse_if_open()
 
 

@@ -1,4 +1,4 @@
-"""Turns EVOKORE's `permissions.yml` and its variables into our permissions, for a config without that block."""
+"""Turns EVOKORE's `permissions.yml` and its variables into our settings, for a config that lacks those settings."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, ValidationError
 
 from mcp_hooks.config.document import read_text
-from mcp_hooks.config.field_types import Block, Level, Trimmed
-from mcp_hooks.config.models import Permissions, Token
+from mcp_hooks.config.field_types import LEVELS, Block, Level, Trimmed
+from mcp_hooks.config.models import Http, Permissions, Token
+from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.config.rule_models import Rule, StrictBlock
 from mcp_hooks.config.settings import Problem
 from mcp_hooks.config.variables import Variables
@@ -17,6 +18,12 @@ from mcp_hooks.events.filters import is_glob
 
 FILE_NAME = "permissions.yml"
 _DEFAULT_DENY = "EVOKORE_SECURITY_DEFAULT_DENY"
+_AUTH_TOKEN = "EVOKORE_AUTH_TOKEN"
+_OIDC_VARIABLES = {
+    "issuer": "EVOKORE_OAUTH_ISSUER",
+    "audience": "EVOKORE_OAUTH_AUDIENCE",
+    "jwks_uri": "EVOKORE_OAUTH_JWKS_URI",
+}
 _DEEPEST_MAPPING = 4  # The file, its roles, one role, and that role's overrides.
 
 _BlankIsEmpty = BeforeValidator(lambda value: {} if value is None else value)
@@ -46,7 +53,7 @@ class PermissionsFile(Block):
 def read_permissions(
     path: Path | None,
     roles: tuple[str, ...],
-    tokens: Mapping[str, Token],
+    http: Http,
     variables: Variables,
     problems: list[Problem],
 ) -> Permissions:
@@ -66,16 +73,22 @@ def read_permissions(
         usual = Permissions(default=default, rules=_exact(file.rules))
     token_roles = {
         _one_role(path, file, f"http.tokens.{name}.roles", tuple(token.roles))
-        for name, token in tokens.items()
+        for name, token in http.tokens.items()
         if token.roles and file.roles
     }
+    if http.oidc:
+        token_roles = set(file.roles)
     if not token_roles:
         return usual
     rules: list[Rule] = []
-    for role in sorted(token_roles):
+    # A provider's token may have several roles. The first in this order decides, and that is the strictest.
+    for role in sorted(token_roles, key=lambda role: (-LEVELS.index(file.roles[role].default_permission), role)):
         own, match = file.permissions_of(role), {"role": role}
         rules += _as_list(own, f"roles.{role}", match)
         rules.append(Rule(name=f"roles.{role}.default_permission", match=match, action=own.default))
+    if http.oidc:
+        reason = f"The caller's token has roles, but none that {FILE_NAME} knows."
+        rules.append(Rule(name="roles.unknown", match={"role": "*"}, action="deny", reason=reason))
     return Permissions(default=usual.default, rules=rules + _as_list(usual, "rules", {}))
 
 
@@ -90,6 +103,49 @@ def overruled(path: Path | None, block: Permissions, variables: Variables) -> li
     return [
         Problem(f"{each} is ignored, because the config has a 'permissions' block.", drops=False) for each in ignored
     ]
+
+
+def adopt_authentication(http: Http, variables: Variables, problems: list[Problem]) -> None:
+    """Fill in `http.tokens` or `http.oidc` from EVOKORE's variables, if the config has neither."""
+    if (variables.get("EVOKORE_AUTH_REQUIRED") or "").strip().lower() != "true":
+        return
+    wants_jwt = (variables.get("EVOKORE_AUTH_MODE") or "").strip().lower() == "jwt"
+    static_token = (variables.get(_AUTH_TOKEN) or "").strip()
+    if http.needs_token:
+        if wants_jwt:
+            ignored = None if http.oidc else "EVOKORE_AUTH_MODE"
+        else:
+            is_listed = any(entry.token == static_token for entry in http.tokens.values())
+            ignored = _AUTH_TOKEN if static_token and not is_listed else None
+        if ignored:
+            message = f"{ignored} is ignored, because the config has its own http.tokens or http.oidc."
+            problems.append(Problem(message, drops=False))
+    elif wants_jwt:
+        http.oidc = _identity_provider(variables)
+    elif static_token:
+        try:
+            http.tokens = {"evokore": Token(token=static_token)}
+        except ValidationError as error:
+            raise ConfigError(f"{_AUTH_TOKEN}: {explain(error)}") from None
+    else:
+        raise ConfigError(
+            f"EVOKORE_AUTH_REQUIRED is set, but {_AUTH_TOKEN} is not, and the config has no http.tokens or http.oidc."
+        )
+
+
+def private_variables(variables: Variables) -> set[str]:
+    return {_AUTH_TOKEN} if variables.values.get(_AUTH_TOKEN) else set()
+
+
+def _identity_provider(variables: Variables) -> Oidc:
+    """EVOKORE skips the check of an issuer or audience that is not set, which lets in tokens meant for others."""
+    given = {key: variables.get(name) for key, name in _OIDC_VARIABLES.items()}
+    if unset := [_OIDC_VARIABLES[key] for key in ("issuer", "audience") if not given[key]]:
+        raise ConfigError(f"EVOKORE_AUTH_MODE=jwt needs {' and '.join(unset)}, or http.oidc in the config.")
+    try:
+        return Oidc.model_validate(given | {"roles_claim": "role"})
+    except ValidationError as error:
+        raise ConfigError(f"EVOKORE_OAUTH_*: {explain(error)}") from None
 
 
 def _denies_by_default(variables: Variables, problems: list[Problem]) -> bool:

@@ -13,8 +13,9 @@ from mcp_hooks.config.dialects import SERVER_BLOCKS, translated
 from mcp_hooks.config.document import is_comment, read_document
 from mcp_hooks.config.entries import Entries, unset_sentence
 from mcp_hooks.config.folders import path_in
-from mcp_hooks.config.models import ConfigFile, Settings, Token
+from mcp_hooks.config.models import ConfigFile, Http, Settings, Token
 from mcp_hooks.config.network import read_network
+from mcp_hooks.config.oidc_models import is_tamper_proof
 from mcp_hooks.config.settings import CommandLine, Config, EntryName, Problem
 from mcp_hooks.config.stamps import stamps_of
 from mcp_hooks.config.variables import Variables, unexpanded_in
@@ -43,12 +44,13 @@ def load(path: str | os.PathLike[str] | None = None, command_line: CommandLine |
     settings = _settings(file, document, variables, problems)
     settings.http.host = command_line.host or settings.http.host
     settings.http.port = settings.http.port if command_line.port is None else command_line.port
-    _refuse_open_evokore(settings, variables)
+    evokore.adopt_authentication(settings.http, variables, problems)
+    _check_identity_provider(settings.http, variables, problems)
     roles, evokore_file = _roles(variables), _evokore_file(file)
     if "permissions" in document:
         problems += evokore.overruled(evokore_file, settings.permissions, variables)
     else:
-        settings.permissions = evokore.read_permissions(evokore_file, roles, settings.http.tokens, variables, problems)
+        settings.permissions = evokore.read_permissions(evokore_file, roles, settings.http, variables, problems)
     entries = Entries(variables, folder, problems)
     for key in () if command_line.wrap else SERVER_BLOCKS:
         entries.add_servers(key, document.get(key, {}))
@@ -80,7 +82,7 @@ def load(path: str | os.PathLike[str] | None = None, command_line: CommandLine |
         agent_id=variables.get("MCP_HOOKS_AGENT_ID"),
         secret_key=_secret_key(variables, database),
         secrets=secrets.values_in(document, settings, entries, variables, database) | remote_secrets,
-        private_variables=secrets.private_variables(document, variables),
+        private_variables=secrets.private_variables(document, variables) | evokore.private_variables(variables),
         used_variables=variables.used,
         dotenv_variables=variables.only_in_dotenv,
         problems=problems,
@@ -140,9 +142,14 @@ def _unknown_keys(place: str, block: Any, model: Any) -> Iterator[str]:
             yield from _unknown_keys(f"{place}.tokens.{name}", token, Token)
 
 
-def _refuse_open_evokore(settings: Settings, variables: Variables) -> None:
-    if (variables.get("EVOKORE_AUTH_REQUIRED") or "").strip().lower() == "true" and not settings.http.tokens:
-        raise ConfigError("EVOKORE_AUTH_REQUIRED is set, but the config has no http.tokens. Add them, or unset it.")
+def _check_identity_provider(http: Http, variables: Variables, problems: list[Problem]) -> None:
+    names = {f"http.tokens.{name}": name for name in http.tokens}
+    for setting, name in (names | {"MCP_HOOKS_AGENT_ID": variables.get("MCP_HOOKS_AGENT_ID")}).items():
+        if http.is_reserved(name):
+            raise ConfigError(f"{setting}: only callers from http.oidc may have a name that starts with 'oidc:'.")
+    if http.oidc and http.oidc.jwks_uri and not is_tamper_proof(http.oidc.jwks_uri):
+        message = "http.oidc.jwks_uri does not use https, so whoever can alter that traffic can forge tokens."
+        problems.append(Problem(message, drops=False))
 
 
 def _evokore_file(file: Path | None) -> Path | None:

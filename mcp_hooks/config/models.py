@@ -28,10 +28,12 @@ from mcp_hooks.config.field_types import (
     check_regex,
     filled_in,
 )
+from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.config.rule_models import Names, Rule, read_rules
 from mcp_hooks.delivery.guard import is_loopback_host
 from mcp_hooks.delivery.options import Options, Seconds
 from mcp_hooks.errors import ConfigError
+from mcp_hooks.events.callers import OIDC_PREFIX
 from mcp_hooks.logs import printable
 
 
@@ -238,6 +240,7 @@ class Http(Block):
     port: int = Field(default=3100, ge=0, le=65535)
     public_url: Url | None = Field(default=None, description="Where people and clients reach it, behind a proxy.")
     tokens: dict[Trimmed, Token] = Field(default={}, description="Bearer tokens, by the name of their caller.")
+    oidc: Oidc | None = Field(default=None, description="An identity provider, whose tokens are accepted as well.")
     allowed_hosts: list[Annotated[Trimmed, AfterValidator(_host)]] = Field(
         default=[], description="More names, or globs, that the `Host` header may have."
     )
@@ -251,6 +254,14 @@ class Http(Block):
         path = unquote(urlsplit(self.public_url or "").path).strip("/")
         return quote(f"/{path}") if path else ""
 
+    @property
+    def needs_token(self) -> bool:
+        return bool(self.tokens or self.oidc)
+
+    def is_reserved(self, name: str | None) -> bool:
+        """Whether only a caller from the identity provider may have this name."""
+        return self.oidc is not None and name is not None and name.startswith(OIDC_PREFIX)
+
     @model_validator(mode="after")
     def _tokens_differ(self) -> "Http":
         if len({entry.token for entry in self.tokens.values()}) < len(self.tokens):
@@ -258,8 +269,10 @@ class Http(Block):
         return self
 
     def refuse_if_open(self) -> None:
-        if not self.tokens and not is_loopback_host(self.host):
-            raise ConfigError(f"Listening on {self.host} would let anyone in. Add http.tokens to the config.")
+        if not self.needs_token and not is_loopback_host(self.host):
+            raise ConfigError(
+                f"Listening on {self.host} would let anyone in. Add http.tokens or http.oidc to the config."
+            )
 
 
 class Settings(Block):

@@ -96,7 +96,8 @@ class Config:
         tokens = self.settings.http.tokens
         # A token that becomes an approver's loses its subscriptions, as a removed token does.
         admins_by_token = {name: token.admin for name, token in tokens.items() if not token.only_approves}
-        return Declarations({subscriber.id: subscriber for subscriber in self.subscribers}, admins_by_token)
+        subscribers = {subscriber.id: subscriber for subscriber in self.subscribers}
+        return Declarations(subscribers, admins_by_token, has_identity_provider=self.settings.http.oidc is not None)
 
     def admits(self, caller: Caller) -> bool:
         """False for an HTTP caller whose token has been removed or changed since its request arrived."""
@@ -107,7 +108,11 @@ class Config:
 
     @cached_property
     def _credentials(self) -> set[str]:
-        return {token.credential(name) for name, token in self.settings.http.tokens.items()} or {ANONYMOUS}
+        http = self.settings.http
+        credentials = {token.credential(name) for name, token in http.tokens.items()}
+        if http.oidc:
+            credentials.add(http.oidc.credential())
+        return credentials or {ANONYMOUS}
 
     def guard(self, *, exposed: bool) -> Guard:
         """`exposed` says whether this process serves MCP beyond loopback."""

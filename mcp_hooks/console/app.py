@@ -3,6 +3,7 @@
 import json
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,7 +16,8 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
-from mcp_hooks.auth.tokens import OurToken, Tokens, only_for_approvals, unauthorized
+from mcp_hooks.auth.rejections import BadToken, OnlyForApprovals, Rejected
+from mcp_hooks.auth.tokens import OurToken
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.console import areas, rendering
 from mcp_hooks.console.sessions import Session, Sessions, same
@@ -36,6 +38,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _MAX_FORM_BYTES = 16 * 1024
+_WRONG_TOKEN = "That is not an admin token or an approver token."
 _ONLY_APPROVALS = "An approver can only see and decide requests for approval."
 
 
@@ -53,9 +56,9 @@ class Console:
         self._config = config
         self._operations = operations
         self._sessions = Sessions(config, vault, operations.spent_keys)
-        self._tokens = Tokens(config)
+        self._authenticator = site.authenticator
         self._link_code = secrets.token_hex(24)
-        link = f"login/{self._link_code}" if always_link or not self._tokens.has_admin else ""
+        link = f"login/{self._link_code}" if always_link or not self._authenticator.has_admin else ""
         log.info("Console at %s%s%s", site.url, self._home, link)
         self._router = Routes(
             [
@@ -121,9 +124,10 @@ class Console:
 
     async def _reader(self, request: Request) -> Session | None:
         """Who asks for a page: a script with a bearer token, or a person who has logged in."""
-        token = self._tokens.of(request)
-        if token and token.may_log_in:
-            return Session(token.client_id, None, "", 0, is_admin=token.admin)
+        with suppress(Rejected):
+            token = await self._authenticator.identify(request)
+            if token.may_log_in:
+                return Session(token.client_id, None, "", 0, is_admin=token.admin)
         return await self._sessions.of(request)
 
     def _action(self, path: str) -> Endpoint:
@@ -149,12 +153,14 @@ class Console:
 
     async def _for_script(self, request: Request, path: str, fields: dict[str, Any]) -> Response:
         """Run an action for a script. Browsers never add a bearer token by themselves, so no CSRF token is needed."""
-        if (token := self._tokens.of(request)) is None:
-            return unauthorized()
+        try:
+            token = await self._authenticator.identify(request)
+        except Rejected as rejected:
+            return self._authenticator.refusal(request, rejected)
         if not token.may_log_in:
             return JSONResponse({"error": "This needs an admin token, or an approver token for approvals."}, 403)
         if (action := areas.actions(is_admin=token.admin).get(path)) is None:
-            return only_for_approvals()
+            return self._authenticator.refusal(request, OnlyForApprovals())
         try:
             return JSONResponse((await action(self._operations, fields | request.path_params, token.client_id)).result)
         except HooksError as error:
@@ -176,9 +182,13 @@ class Console:
                 self._sessions.write(request, response, "wanted", self._inside(wanted))
             return response
         fields = await _fields(request)
-        token = self._tokens.find(str(fields.get("token")))
-        if not (token and token.may_log_in and self._sessions.is_own_origin(request)):
-            return self._login_page(fields.get("next"), "That is not an admin token or an approver token.")
+        try:
+            token = await self._authenticator.identify(request, typed=str(fields.get("token", "")))
+        except Rejected as rejected:
+            is_providers = isinstance(rejected, BadToken) and rejected.reason != "unknown_token"
+            return self._login_page(fields.get("next"), str(rejected) if is_providers else _WRONG_TOKEN)
+        if not (token.may_log_in and self._sessions.is_own_origin(request)):
+            return self._login_page(fields.get("next"), _WRONG_TOKEN)
         return self._admit(request, token, fields.get("next"))
 
     async def _log_in_by_link(self, request: Request) -> Response:
@@ -202,7 +212,7 @@ class Console:
         return response
 
     def _login_page(self, wanted: object, error: str | None) -> Response:
-        tokens = {"has_admin": self._tokens.has_admin, "has_approver": self._tokens.has_approver}
+        tokens = {"has_admin": self._authenticator.has_admin, "has_approver": self._authenticator.has_approver}
         page = self._render("login.html", next=self._inside(wanted), error=error, **tokens)
         return HTMLResponse(page, 401 if error else 200)
 

@@ -26,7 +26,7 @@ class Session:
     name: str
     """The token's name, or `console` after a login by link."""
     proof: str | None
-    """A keyed hash of the token, so that changing or removing the token, or changing its rights, ends the session."""
+    """A keyed hash of the token's entry or of `http.oidc`, so that changing or removing that ends the session."""
     csrf: str
     expires_at: float
     is_admin: bool = True
@@ -76,6 +76,8 @@ class Sessions:
         if token is None:
             session = Session("console", None, csrf, expires_at)
         else:
+            # The provider vouches for a person's roles only for as long as the token lasts.
+            expires_at = min(expires_at, token.expires_at or expires_at)
             session = Session(token.client_id, self._proof(token.client_id), csrf, expires_at, is_admin=token.admin)
         self.write(request, response, "session", asdict(session))
 
@@ -106,6 +108,8 @@ class Sessions:
         return origin is None or urlsplit(origin).netloc in filter(None, ours)
 
     def _proof(self, name: str) -> str:
+        if self._http.oidc and self._http.is_reserved(name):
+            return self._vault.digest("oidc", self._http.oidc.credential())
         token = self._http.tokens.get(name)
         if token and token.only_approves:
             return self._vault.digest("approver", token.token)

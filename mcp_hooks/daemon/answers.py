@@ -49,6 +49,8 @@ async def answer(runtime: Runtime, request: Request, before_tool: Callable[[], o
 
     if request.client not in agents.CLIENTS:
         raise HookFailed(f"The background process knows no client {request.client!r}.")
+    if runtime.config.current.settings.http.is_reserved(request.agent_id):
+        raise HookFailed("MCP_HOOKS_AGENT_ID: only callers from http.oidc may have a name that starts with 'oidc:'.")
     return await agents.respond(request.client, request.event, request.payload, handle)
 
 

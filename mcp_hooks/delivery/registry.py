@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from mcp_hooks.delivery.matching import Index, Matches, may_receive
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.subscription import GONE, Endpoint, Subscription
-from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.events.callers import OIDC_PREFIX, OPERATOR, Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.store import keys, log, subscriptions
 from mcp_hooks.store.database import Tx
@@ -45,6 +45,8 @@ class Declarations:
     subscribers: Mapping[str, Subscription]
     admins_by_token: Mapping[str, bool]
     """Each token's name, and whether it is an admin's."""
+    has_identity_provider: bool = False
+    """Whether `oidc:` owners are let in. Their roles are known only during a request, so none counts as an admin."""
 
 
 class Registry:
@@ -132,7 +134,10 @@ class Registry:
             endpoint = Endpoint.from_json(secret_half)
         except (AttributeError, KeyError, TypeError, ValueError):
             return replace(stored, held=_UNREADABLE.format("endpoint"))
-        held = "its owner's token is not in the config" if has_token and record.owner not in tokens else None
+        is_known = record.owner in tokens or (
+            declarations.has_identity_provider and record.owner.startswith(OIDC_PREFIX)
+        )
+        held = "its owner's token is not in the config" if has_token and not is_known else None
         return replace(stored, endpoint=endpoint, held=held)
 
 

@@ -4,6 +4,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 LOCAL = "local"
+OIDC_PREFIX = "oidc:"
+"""Starts the name of each caller from the identity provider. With `http.oidc`, no other name may start so."""
 OPERATOR_OWNER = ""
 """The owner name of the config's subscribers. No token or agent can have this name."""
 

@@ -15,6 +15,17 @@ Events about this tool are hidden from the tool and from listeners, or each poll
 
 Source = Literal["builtin", "native", "plugin", "proxied", "agent", "unknown"]
 SOURCES = get_args(Source)
+AuthFailureReason = Literal[
+    "unknown_token",
+    "algorithm",
+    "signature",
+    "issuer",
+    "audience",
+    "expired",
+    "not_yet_valid",
+    "claims",
+    "provider_unavailable",
+]
 
 
 def is_about_poll(data: Mapping[str, Any]) -> bool:
@@ -317,6 +328,15 @@ class ConfigRejected(_ForOperator, event="config_rejected"):
     """An edit, or one entry of it, was not applied. Only the operator and admins receive it."""
 
     reason: str
+
+
+class AuthFailed(_ForOperator, event="auth_failed"):
+    """An HTTP request's token was refused. At most one a minute for each reason, for the operator and admins."""
+
+    reason: AuthFailureReason
+    detail: str | None = Field(default=None, description="What to check. It never holds the token.")
+    address: str | None = Field(default=None, description="Where the last of the requests came from.")
+    count: int = Field(description="How many requests were refused for this reason since the previous such event.")
 
 
 class ToolChanged(_ForOperator, event="tool_changed"):

@@ -155,6 +155,8 @@ class Replay:
             cwd=data.get("cwd"),
         )
         knows_roles = caller.has_token or ("cwd" in data and bool(config.roles))
+        if config.settings.http.is_reserved(caller.name):  # The roles were in the token, which is not logged.
+            knows_roles = False
         return LoggedCall(call, bool(data.get("truncated")), knows_roles)
 
     def _route_of(self, data: Json) -> Route:

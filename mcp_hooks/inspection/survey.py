@@ -52,6 +52,8 @@ def caller_named(config: Config, name: str | None, roles: tuple[str, ...] = ()) 
     name = name or config.agent_id or LOCAL
     if token := config.settings.http.tokens.get(name):
         return Caller(name, name, admin=token.admin, has_token=True, roles=roles or tuple(token.roles))
+    if config.settings.http.is_reserved(name):
+        return Caller(name, name, has_token=True, roles=roles)
     return Caller(name, roles=roles or config.roles)
 
 

@@ -18,8 +18,10 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from mcp_hooks import agents
+from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.identity import CREDENTIAL_KEY, caller_from
-from mcp_hooks.auth.tokens import Tokens
+from mcp_hooks.auth.rejections import OnlyForApprovals, Rejected
+from mcp_hooks.auth.tokens import OurToken
 from mcp_hooks.calls.agent_calls import AgentCalls
 from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
 from mcp_hooks.config import LiveConfig
@@ -49,9 +51,11 @@ class _Refused(Exception):
 class HooksEndpoint:
     """The ASGI app of `/hooks/CLIENT`."""
 
-    def __init__(self, config: LiveConfig, agent_calls: AgentCalls, is_serving: Callable[[], bool]) -> None:
+    def __init__(
+        self, config: LiveConfig, authenticator: Authenticator, agent_calls: AgentCalls, is_serving: Callable[[], bool]
+    ) -> None:
         self._config = config
-        self._tokens = Tokens(config)
+        self._authenticator = authenticator
         self._agent_calls = agent_calls
         self._is_serving = is_serving
         self._warnings = Throttle()
@@ -83,8 +87,8 @@ class HooksEndpoint:
 
     async def _answer(self, hook: "_HookRequest") -> Response:
         try:
-            caller = self._admit(hook)
             deadline = time.monotonic() + hook.seconds_to_answer()
+            caller = await self._admit(hook, deadline)
         except _Refused as refused:
             with suppress(_Refused):
                 await hook.read_body(_REFUSED_BYTES, _REFUSED_SECONDS)
@@ -97,7 +101,7 @@ class HooksEndpoint:
         answer = await agents.respond(hook.client, hook.event, hook.body, partial(self._handle, caller, deadline))
         return Response(answer or b"{}", media_type="application/json")
 
-    def _admit(self, hook: "_HookRequest") -> Caller:
+    async def _admit(self, hook: "_HookRequest", deadline: float) -> Caller:
         """Identify the caller from the headers alone. Raises `_Refused`."""
         request = hook.request
         if site_refusal := request.scope.get(REFUSAL_KEY):
@@ -105,10 +109,7 @@ class HooksEndpoint:
         # Browsers name the Origin of every POST, and agents do not. A page on loopback passes the site's own check.
         if "origin" in request.headers:
             raise _Refused(403, "A request with an Origin comes from a web page, which cannot report an agent's calls.")
-        token = self._tokens.of(request)
-        if refusal := self._tokens.refusal(token):
-            problem = "An approver token cannot make calls." if token else "The token is missing or wrong."
-            raise _Refused(refusal.status_code, f"{problem} Send a caller's token as 'Authorization: Bearer <token>'.")
+        token = await self._token_of(request, deadline)
         # A page cannot send this type to another site without a preflight, which this route never grants.
         is_json = request.headers.get("content-type", "").lower().startswith("application/json")
         if token is None and not is_json:
@@ -120,6 +121,20 @@ class HooksEndpoint:
             CREDENTIAL_KEY: token.credential if token else ANONYMOUS,
         }
         return caller_from(identity, hook.client, self._config.current)
+
+    async def _token_of(self, request: Request, deadline: float) -> OurToken | None:
+        try:
+            # A token with a new key waits for the identity provider, but never until the agent gives up.
+            with anyio.fail_after(deadline - time.monotonic()):
+                return await self._authenticator.admit(request)
+        except TimeoutError:
+            raise _Refused(503, "The identity provider's keys did not arrive in time.") from None
+        except Rejected as rejected:
+            problem = "An approver token cannot make calls." if isinstance(rejected, OnlyForApprovals) else rejected
+            advice = (
+                "Try again." if rejected.status == 503 else "Send a caller's token as 'Authorization: Bearer <token>'."
+            )
+            raise _Refused(rejected.status, f"{problem} {advice}") from None
 
     async def _handle(self, caller: Caller, deadline: float, report: HookReport) -> HookAnswer:
         if report.stage == "before" and not self._is_serving():

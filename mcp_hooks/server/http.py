@@ -29,7 +29,8 @@ _DRAIN_SECONDS = 25
 
 async def serve(server: ProxyServer, runtime: Runtime, more_routes: Callable[[Site], Sequence[BaseRoute]]) -> None:
     storage = StorageState(runtime.database, runtime.journal)
-    site, stop, tool_calls = Site(runtime.config, storage), asyncio.Event(), server.hooked.tool_calls
+    site = Site(runtime.config, storage, runtime.emitter)
+    stop, tool_calls = asyncio.Event(), server.hooked.tool_calls
     if not is_loopback_host(site.host):
         runtime.mark_exposed()
     process.on_stop(stop.set)
@@ -37,9 +38,9 @@ async def serve(server: ProxyServer, runtime: Runtime, more_routes: Callable[[Si
     manager = StreamableHTTPSessionManager(server.server, max_request_body_size=MAX_MESSAGE_BYTES, max_sessions=None)
     sessions = BoundedSessions(manager)
     server.server.middleware.insert(0, sessions.keep_while_running)
-    endpoint = McpEndpoint(Negotiation(sessions), runtime.config, tool_calls)
-    metrics = metrics_route(runtime.config, runtime.stats, runtime.operations, storage)
-    agent_hooks = HooksEndpoint(runtime.config, runtime.agent_calls, lambda: site.healthy)
+    endpoint = McpEndpoint(Negotiation(sessions), site.authenticator, tool_calls)
+    metrics = metrics_route(site.authenticator, runtime.stats, runtime.operations, storage)
+    agent_hooks = HooksEndpoint(runtime.config, site.authenticator, runtime.agent_calls, lambda: site.healthy)
     async with server.running(SessionStart(transport="http", host=site.host, port=site.port)):
         log.info("Serving MCP at %s/mcp", site.url)
         async with (

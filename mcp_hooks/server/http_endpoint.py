@@ -1,5 +1,6 @@
 """`/mcp`: checks the token, and hands the request to the SDK."""
 
+import time
 from contextlib import nullcontext
 
 import anyio
@@ -10,9 +11,10 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.identity import CREDENTIAL_KEY
-from mcp_hooks.auth.tokens import Tokens, unauthorized
-from mcp_hooks.config import Config, LiveConfig
+from mcp_hooks.auth.rejections import BadToken, Rejected
+from mcp_hooks.auth.tokens import OurToken
 from mcp_hooks.config.settings import ANONYMOUS
 from mcp_hooks.protocol import unreadable
 from mcp_hooks.protocol.eras import ENDLESS_METHODS
@@ -37,24 +39,25 @@ _KEPT_BYTES = 64 * 1024
 
 
 class McpEndpoint:
-    """The ASGI app of `/mcp`. When a config edit withdraws a token, it ends that token's open streams."""
+    """The ASGI app of `/mcp`. When a token expires or is withdrawn, that token's open streams end."""
 
-    def __init__(self, transport: ASGIApp, config: LiveConfig, tool_calls: ToolCallHandler) -> None:
+    def __init__(self, transport: ASGIApp, authenticator: Authenticator, tool_calls: ToolCallHandler) -> None:
         self._transport = transport
-        self._tokens = Tokens(config)
+        self._authenticator = authenticator
         self._tool_calls = tool_calls
-        self._streams: dict[anyio.CancelScope, str] = {}
-        """The credential of each open stream."""
+        self._streams: dict[anyio.CancelScope, OurToken | None] = {}
+        """The token of each open stream."""
         self.open = True
         self.posts = 0
         """How many POSTs are not answered to their end."""
-        config.follow(self._end_withdrawn_streams)
+        authenticator.on_withdrawal(self._end_withdrawn_streams)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HTTPConnection(scope)
-        token = self._tokens.of(request)
-        if refusal := self._tokens.refusal(token):
-            return await refusal(scope, receive, send)
+        try:
+            token = await self._authenticator.admit(request)
+        except Rejected as rejected:
+            return await self._authenticator.refusal(request, rejected)(scope, receive, send)
         if token:
             scope["user"] = AuthenticatedUser(token)  # The SDK also ties a legacy session to its user.
         scope[CREDENTIAL_KEY] = token.credential if token else ANONYMOUS
@@ -66,7 +69,7 @@ class McpEndpoint:
         try:
             if is_post and request.headers.get(MCP_METHOD_HEADER) not in ENDLESS_METHODS:
                 return await self._serve_post(request, exchange)
-            return await self._serve_stream(scope, exchange)
+            return await self._serve_stream(request, token, exchange)
         finally:
             self.posts -= is_post
 
@@ -75,19 +78,20 @@ class McpEndpoint:
         async with http_json.read_ahead(await exchange.read_body()) if is_large else nullcontext():
             await self._transport(request.scope, exchange.receive, exchange.send)
 
-    async def _serve_stream(self, scope: Scope, exchange: "_Exchange") -> None:
-        with anyio.CancelScope() as stream:
-            self._streams[stream] = scope[CREDENTIAL_KEY]
+    async def _serve_stream(self, request: HTTPConnection, token: OurToken | None, exchange: "_Exchange") -> None:
+        seconds_left = token.expires_at - time.time() if token and token.expires_at else None
+        with anyio.move_on_after(seconds_left) as stream:
+            self._streams[stream] = token
             try:
-                await self._transport(scope, exchange.receive, exchange.send)
+                await self._transport(request.scope, exchange.receive, exchange.send)
             finally:
                 del self._streams[stream]
         if stream.cancel_called:
-            await exchange.end_early()
+            await exchange.end_early(self._authenticator.refusal(request, BadToken("expired")))
 
-    async def _end_withdrawn_streams(self, previous: Config, config: Config) -> None:
-        for stream, credential in self._streams.items():
-            if not config.accepts_credential(credential):
+    def _end_withdrawn_streams(self) -> None:
+        for stream, token in self._streams.items():
+            if not self._authenticator.still_accepts(token):
                 stream.cancel()
 
 
@@ -143,9 +147,9 @@ class _Exchange:
             self._has_ended = not message.get("more_body")
         await self._send(message)
 
-    async def end_early(self) -> None:
+    async def end_early(self, refusal: Response) -> None:
         if not self._has_begun:
-            await unauthorized()(self._scope, self._receive, self._send)
+            await refusal(self._scope, self._receive, self._send)
         elif not self._has_ended:
             await self._send({"type": "http.response.body"})
 

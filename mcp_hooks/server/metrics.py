@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from mcp_hooks.auth.tokens import Tokens
-from mcp_hooks.config import LiveConfig
+from mcp_hooks.auth.authenticator import Authenticator
+from mcp_hooks.auth.rejections import Rejected
 from mcp_hooks.delivery.stats import LATENCY_BOUNDS, Histogram, Stats
 from mcp_hooks.errors import StoreError
 from mcp_hooks.events.callers import OPERATOR
@@ -31,13 +31,12 @@ class _Snapshot(Collector):
         return self._metrics
 
 
-def metrics_route(config: LiveConfig, stats: Stats, operations: Operations, storage: StorageState) -> Route:
-    tokens = Tokens(config)
-
+def metrics_route(authenticator: Authenticator, stats: Stats, operations: Operations, storage: StorageState) -> Route:
     async def metrics(request: Request) -> Response:
-        token = tokens.of(request)
-        if refusal := tokens.refusal(token):
-            return refusal
+        try:
+            token = await authenticator.admit(request)
+        except Rejected as rejected:
+            return authenticator.refusal(request, rejected)
         try:
             stored = await _from_database(operations, by_subscription=token is None or token.admin)
         except StoreError:

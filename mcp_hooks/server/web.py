@@ -15,7 +15,10 @@ from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from mcp_hooks.auth.authenticator import Authenticator
+from mcp_hooks.auth.resource_metadata import metadata_route
 from mcp_hooks.config import LiveConfig
+from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.delivery.guard import is_loopback_host
 from mcp_hooks.errors import HooksError
 from mcp_hooks.events.filters import glob
@@ -69,7 +72,8 @@ def _with_cors(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
 class Site:
     """A listening socket, and the checks that every request to it must pass before it reaches a route."""
 
-    def __init__(self, config: LiveConfig, storage: StorageState) -> None:
+    def __init__(self, config: LiveConfig, storage: StorageState, emitter: Emitter) -> None:
+        self.authenticator = Authenticator(config, emitter)
         self._config = config
         self._storage = storage
         settings = config.current.settings.http
@@ -94,7 +98,7 @@ class Site:
     async def serving(self, routes: Sequence[BaseRoute]) -> AsyncIterator[None]:
         health = Route("/health", self._health, methods=ALL_METHODS)
         ready = Route("/ready", self._ready, methods=ALL_METHODS)
-        self._routes = Routes([health, ready, *routes])
+        self._routes = Routes([health, ready, metadata_route(self._config), *routes])
         config = uvicorn.Config(
             self,
             lifespan="off",
@@ -106,7 +110,7 @@ class Site:
             interface="asgi3",
         )
         server = _Uvicorn(config)
-        async with anyio.create_task_group() as group:
+        async with self.authenticator.running(), anyio.create_task_group() as group:
             group.start_soon(server.serve, [self._socket], name="serve HTTP")
             try:
                 yield
