@@ -10,7 +10,7 @@ from typing import Any
 
 import jwt
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks.errors import describe
 from mcp_hooks.logs import log
 from mcp_hooks.tasks import Tasks
 
@@ -84,8 +84,8 @@ class ProviderKeys:
     async def _replace_keys(self) -> None:
         try:
             keys = [key for entry in await self._download() for key in _signing_keys(entry)]
-        except HooksError as error:
-            self._note_failure(str(error))
+        except Exception as error:  # Whatever the provider sends, the known keys stay and the next try is paced.
+            self._note_failure(describe(error))
         else:
             self._note_success(keys)
 
