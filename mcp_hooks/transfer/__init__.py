@@ -1,0 +1,1 @@
+"""Takes the log elsewhere: what the commands `export` and `db` do."""
