@@ -2,6 +2,7 @@
 
 import click
 
+from mcp_hooks.cli import progress
 from mcp_hooks.cli.common import address_options, config_option, load_operators_config, long_lived_runtime
 
 
@@ -16,6 +17,12 @@ def worker(config_path: str | None, drain: bool) -> None:
     from mcp_hooks.events.callers import OPERATOR
     from mcp_hooks.logs import log
 
+    async def count_waiting() -> int:
+        return (await runtime.operations.deliveries.counts(OPERATOR))[0]
+
+    async def count_delivered() -> int:
+        return runtime.stats.attempts["ack"]
+
     async def run() -> None:
         stop = anyio.CancelScope()
         process.on_stop(stop.cancel)
@@ -24,9 +31,10 @@ def worker(config_path: str | None, drain: bool) -> None:
                 if not drain:
                     await anyio.sleep_forever()
                 else:
-                    await runtime.journal.catch_up()
-                    await runtime.late_matcher.drain()
-                    await runtime.worker.probe_and_drain()
+                    async with progress.following("Delivering", count_waiting, count_delivered):
+                        await runtime.journal.catch_up()
+                        await runtime.late_matcher.drain()
+                        await runtime.worker.probe_and_drain()
             waiting, dead = await runtime.operations.deliveries.counts(OPERATOR)
         delivered = runtime.stats.attempts["ack"]
         log.info("Delivered %s. Waiting: %s. Dead letters: %s.", f"{delivered:,}", f"{waiting:,}", f"{dead:,}")

@@ -141,6 +141,7 @@ def caller_options(command: F) -> F:
 
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+force_option = click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 
 
 def page_options(command: F) -> F:

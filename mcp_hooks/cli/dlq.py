@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcp_hooks.cli import output
+from mcp_hooks.cli import output, progress
 from mcp_hooks.cli.common import F, json_option, page_options, report_next_page, with_operations, yes_option
 from mcp_hooks.cli.subscriptions import find
 from mcp_hooks.errors import HooksError
@@ -80,7 +80,7 @@ async def retry(operations: "Operations", ids: tuple[int, ...], subscription: st
     With --subscription or --all, deliveries that are waiting for a retry become due too.
     """
     chosen = await _select(operations, ids, subscription, everything)
-    with output.progress_bar("Queueing", (await operations.deliveries.counts(OPERATOR, chosen))[1]) as advance:
+    with progress.bar("Queueing", (await operations.deliveries.counts(OPERATOR, chosen))[1]) as advance:
         queued = await operations.deliveries.redeliver(OPERATOR, chosen, ids=ids or None, progress=advance)
     output.say(f"Queued {counted(queued, 'delivery', 'deliveries')}.")
     if waiting := (await operations.deliveries.counts(OPERATOR, chosen))[0]:
@@ -100,6 +100,6 @@ async def purge(
     total = len(set(ids)) or (await operations.deliveries.counts(OPERATOR, chosen))[1]
     if total and not yes:
         output.confirm(f"Delete {counted(total, 'dead letter')}?")
-    with output.progress_bar("Deleting", total) as advance:
+    with progress.bar("Deleting", total) as advance:
         purged = await operations.deliveries.purge(OPERATOR, chosen, ids=ids or None, progress=advance)
     output.say(f"Deleted {counted(purged, 'dead letter')}.")

@@ -8,8 +8,10 @@ from mcp_hooks.cli import (
     approvals,
     background,
     calls,
+    db,
     dlq,
     events,
+    export,
     install,
     listen,
     rules,
@@ -72,5 +74,7 @@ for command in (
     approvals.approvals,
     tools.tools,
     rules.rules,
+    export.export,
+    db.db,
 ):
     main.add_command(command)

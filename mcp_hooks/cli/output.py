@@ -1,8 +1,7 @@
 """Prints tables for people and JSON for scripts. Whatever came from an event is text, never markup or an escape."""
 
 import json
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -72,18 +71,6 @@ def print_fields(fields: Mapping[str, object]) -> None:
     for name, value in fields.items():
         if value is not None:
             say(f"  {name:<10} {' '.join(str(value).splitlines())}")
-
-
-@contextmanager
-def progress_bar(description: str, total: int) -> Iterator[Callable[[int], object]]:
-    """Show a progress bar if stderr is a terminal, and remove the bar when the work is done."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(description, total=total)
-        yield lambda done: progress.advance(task, done)
 
 
 def confirm(question: str) -> None:

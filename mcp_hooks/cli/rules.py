@@ -1,12 +1,13 @@
 """`mcp-hooks rules`: try the rules on one call, or on the calls of the past."""
 
 import json
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from mcp_hooks import times
-from mcp_hooks.cli import output
+from mcp_hooks.cli import output, progress
 from mcp_hooks.cli.common import caller_options, json_option, with_survey
 
 if TYPE_CHECKING:
@@ -70,14 +71,29 @@ async def replay(runtime: "Runtime", survey: "Survey", since: str | None, as_jso
     """List the logged calls that today's rules would decide otherwise, and those that cannot be judged."""
     from mcp_hooks.events.summary import counted
     from mcp_hooks.inspection.replay import Replay
+    from mcp_hooks.store.bulk import counts
 
     run = Replay(runtime.config.current, runtime.database, survey)
-    findings = run.findings(times.parse_typed_time(since, "--since") if since else 0)
-    if as_json:
-        await output.print_json_array(findings)
-    else:
-        async for finding in findings:
-            output.say(_line(finding))
+    start = times.parse_typed_time(since, "--since") if since else 0
+
+    async def count_calls() -> int:
+        return await runtime.database.read(lambda tx: counts.calls_since(tx, start))
+
+    async def replayed() -> int:
+        return run.totals.total()
+
+    # A bar would draw over what is printed to the same terminal, so there it ends at the first output.
+    shares_terminal = sys.stdout.isatty()
+    async with progress.following("Replaying", count_calls, replayed) as end_bar:
+        if as_json:
+            if shares_terminal:
+                end_bar()
+            await output.print_json_array(run.findings(start))
+        else:
+            async for finding in run.findings(start):
+                if shares_terminal:
+                    end_bar()
+                output.say(_line(finding))
     totals = run.totals
     click.echo(
         f"Replayed {counted(totals.total(), 'call')}: {totals['changed']:,} would be decided otherwise, "
