@@ -10,7 +10,19 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import agent_hooks, backlogs, batches, finding, neighbours, outages, proxies, redaction, rules, waiting
+from benchmarks import (
+    agent_hooks,
+    backlogs,
+    batches,
+    exports,
+    finding,
+    neighbours,
+    outages,
+    proxies,
+    redaction,
+    rules,
+    waiting,
+)
 from benchmarks.bench import Bench
 from tests.support.postgres import Postgres
 
@@ -26,6 +38,7 @@ PARTS = {
     "hook": agent_hooks.against_an_empty_python,
     "million": backlogs.a_million,
     "finding": finding.calls_and_text,
+    "export": exports.every_format,
     "redaction": redaction.on_source_files,
 }
 
