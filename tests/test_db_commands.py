@@ -121,12 +121,12 @@ async def test_a_copy_is_searchable_and_gives_out_no_number_twice(project, new_t
     monkeypatch.setenv("MCP_HOOKS_DB", new_target)
     async with project.hooks(deliver=False) as hooks:
         assert (await hooks.database.read(calls.index_positions)).search == 192
-        await publish(hooks, newest := call_events(arguments={"text": "after the copy"}))
+        await publish(hooks, call_events(arguments={"text": "after the copy"}))
         for text in ("word0x", "word50x", "word99x", "not indexed", "after the copy"):
             assert len((await hooks.calls.list(search=text))[0]) == 1, text
         assert await hooks.database.read(lambda tx: memories.search(tx, "asa sea", None, None, 5)) == [memory]
-    assert [each.seq for each in newest] == [203, 204]
     with opened(new_target) as database, database.snapshot():
+        assert sorted(seq for (seq,) in database.rows("events", ["seq"])) == list(range(1, 205))
         assert sorted(database.rows("deliveries", ["id", "last_error"]))[-2:] == [(90, "a\ufffdb"), (102, None)]
 
 
