@@ -2,6 +2,7 @@
 
 import click
 
+from mcp_hooks.cli import progress
 from mcp_hooks.cli.common import address_options, config_option, load_operators_config, long_lived_runtime
 
 
@@ -16,6 +17,12 @@ def worker(config_path: str | None, drain: bool) -> None:
     from mcp_hooks.events.callers import OPERATOR
     from mcp_hooks.logs import log
 
+    async def count_waiting() -> int:
+        return (await runtime.operations.deliveries.counts(OPERATOR))[0]
+
+    async def count_delivered() -> int:
+        return runtime.stats.attempts["ack"]
+
     async def run() -> None:
         stop = anyio.CancelScope()
         process.on_stop(stop.cancel)
@@ -24,9 +31,10 @@ def worker(config_path: str | None, drain: bool) -> None:
                 if not drain:
                     await anyio.sleep_forever()
                 else:
-                    await runtime.journal.catch_up()
-                    await runtime.late_matcher.drain()
-                    await runtime.worker.probe_and_drain()
+                    async with progress.following("Delivering", count_waiting, count_delivered):
+                        await runtime.journal.catch_up()
+                        await runtime.late_matcher.drain()
+                        await runtime.worker.probe_and_drain()
             waiting, dead = await runtime.operations.deliveries.counts(OPERATOR)
         delivered = runtime.stats.attempts["ack"]
         log.info("Delivered %s. Waiting: %s. Dead letters: %s.", f"{delivered:,}", f"{waiting:,}", f"{dead:,}")
@@ -51,12 +59,12 @@ def console(config_path: str | None, host: str | None, port: int | None) -> None
 
     async def run() -> None:
         storage = StorageState(runtime.database, runtime.journal)
-        site, stop = Site(runtime.config, storage), asyncio.Event()
+        site, stop = Site(runtime.config, storage, runtime.emitter), asyncio.Event()
         process.on_stop(stop.set)
         async with runtime.open(deliver=True, serves_http=True):
             pages = Console(runtime.config, runtime.operations, runtime.vault, site, always_link=True)
-            routes = [metrics_route(runtime.config, runtime.stats, runtime.operations, storage), *pages.routes()]
-            agent_hooks = HooksEndpoint(runtime.config, runtime.agent_calls, lambda: site.healthy)
+            routes = [metrics_route(site.authenticator, runtime.stats, runtime.operations, storage), *pages.routes()]
+            agent_hooks = HooksEndpoint(runtime.config, site.authenticator, runtime.agent_calls, lambda: site.healthy)
             async with site.serving([agent_hooks.route(), *routes]):
                 await stop.wait()
                 site.healthy = False
