@@ -17,13 +17,13 @@ def test_the_generated_references_are_current():
     assert [path.name for path, text in files.items() if path.read_text("utf-8") != text] == [], "run `make docs`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_configs_fit_the_schema(page):
-    text, schema = page.read_text("utf-8"), json.loads((ROOT / "docs/config.schema.json").read_text())
+@pytest.mark.parametrize("document", PAGES, ids=lambda document: document.name)
+def test_links_lead_somewhere_and_configs_fit_the_schema(document):
+    text, schema = document.read_text("utf-8"), json.loads((ROOT / "docs/config.schema.json").read_text())
     for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", text):
-        assert (page.parent / target).exists(), target
+        assert (document.parent / target).exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8").lower(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", (document.parent / target).read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
     for block in re.findall(r"```jsonc?\n(.*?)```", text, re.DOTALL):
         entries = jsonc.loads(f"[{block}]")

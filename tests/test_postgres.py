@@ -104,3 +104,9 @@ async def test_a_database_out_of_reach_is_a_sentence_without_the_password(projec
     done = await project.run("events", env={"MCP_HOOKS_DB": os.environ["MCP_HOOKS_DB"] + "_missing"})
     assert (done.returncode, "does not exist" in done.stderr, done.stderr.count("\n")) == (1, True, 2)
     assert "db-password" not in done.stderr
+
+
+@pytest.mark.parametrize("address", ["u:se@cret@db/x", "u:se?cret@db/x", "db/x?password=se@cret", "db/x?password=cret"])
+def test_no_part_of_a_password_is_in_the_name_by_which_a_database_is_shown(project, monkeypatch, address):
+    monkeypatch.setenv("MCP_HOOKS_DB", f"postgresql://{address}")
+    assert "cret" not in project.load().database_label

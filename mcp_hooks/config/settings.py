@@ -126,4 +126,7 @@ class Config:
         """The database without its user, password or options."""
         if isinstance(self.database, Path):
             return str(self.database)
-        return "postgresql://" + self.database.partition("://")[2].rpartition("@")[2].partition("?")[0]
+        address = self.database.partition("://")[2]
+        if "@" in address.partition("?")[2]:  # Either the password has a ?, or an option has an @ and may be one.
+            return "postgresql://…"
+        return "postgresql://" + address.rpartition("@")[2].partition("?")[0]
