@@ -5,6 +5,7 @@ import os
 import psycopg
 import pytest
 
+from mcp_hooks import config
 from mcp_hooks.errors import ConfigError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.filters import Filter
@@ -109,4 +110,4 @@ async def test_a_database_out_of_reach_is_a_sentence_without_the_password(projec
 @pytest.mark.parametrize("address", ["u:se@cret@db/x", "u:se?cret@db/x", "db/x?password=se@cret", "db/x?password=cret"])
 def test_no_part_of_a_password_is_in_the_name_by_which_a_database_is_shown(project, monkeypatch, address):
     monkeypatch.setenv("MCP_HOOKS_DB", f"postgresql://{address}")
-    assert "cret" not in project.load().database_label
+    assert "cret" not in config.load(project.path).database_label

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 # Final verdicts do not open the breaker, and a large backlog would spin through them at full speed.
 _PACE_AFTER_FAILURES = 20
 _PACE_SECONDS = 0.01
-_CAUGHT_UP_SECONDS = 0.01
+_CAUGHT_UP_SECONDS = 0.025
+_BEHIND_SECONDS = 0.01
 _STALLED_SECONDS = 0.5
 
 
@@ -23,6 +24,8 @@ class Lane:
     window: float = math.inf
     """The most attempts in flight. After an outage it starts at one, and each success adds one."""
     rests_until: float = 0
+    is_behind: bool = False
+    """Whether the last claim may have left due deliveries."""
     moved_at: float = 0
     """When an attempt last started or ended."""
 
@@ -35,9 +38,8 @@ class Lane:
         self.in_flight += count
         self.moved_at = now if count else self.moved_at
         self.due_at = min(self.due_at, math.inf if next_due is None else next_due)
-        self.rests_until = now + (
-            _CAUGHT_UP_SECONDS if next_due != 0 else min(_CAUGHT_UP_SECONDS, (count - 1) * 0.0001)
-        )
+        self.is_behind = next_due == 0
+        self.rests_until = now + (_BEHIND_SECONDS if self.is_behind else _CAUGHT_UP_SECONDS)
 
     def slots_used(self, fair: int, now: float) -> int:
         """Count the pool slots that this lane uses. A stalled receiver counts for no more than its fair share."""
@@ -51,6 +53,8 @@ class Lane:
         self.window = 1 if self.failures >= failures_to_open else self.window + succeeded
         if self.failures >= _PACE_AFTER_FAILURES:
             self.rests_until = now + _PACE_SECONDS
+        elif self.is_behind and not self.in_flight:
+            self.rests_until = 0
         if self.ordered or not succeeded:
             self.due_at = 0  # The next claim reads the real due time from the database.
 

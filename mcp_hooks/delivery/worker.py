@@ -29,7 +29,7 @@ from mcp_hooks.tasks import Bell, Tasks, until_beat
 SURVEY_SECONDS = 0.5
 _RENEW_SECONDS = queue.LEASE_SECONDS / 4
 _QUICK_PROBE_SECONDS = 1
-_LINGER_SECONDS = 0.02  # How long an outcome waits to share a transaction with the next claim.
+_LINGER_SECONDS = 0.03  # How long an outcome waits to share a transaction with the next claim.
 
 
 class Worker:

@@ -31,7 +31,7 @@ _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _ANY_ARRIVAL = "SELECT number FROM arrivals ORDER BY number LIMIT 1"
 _HURRY = "SET LOCAL lock_timeout = '50ms'"
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.05
 """How long arrivals wait for a worker or a reader to number them, before that is done for its own sake."""
 
 LONGEST_STATEMENT_SECONDS = {"read": 300.0, "write": 10.0, "lease": 10.0, "append": 10.0}
@@ -105,7 +105,7 @@ class PostgresDatabase(Database):
     async def close(self) -> None:
         if self._numbered_until < self._arrived.rings:
             with suppress(StoreError), anyio.move_on_after(_CLOSE_SECONDS):  # Otherwise the next process does it.
-                await self.lease(lambda tx: None, wait=0)
+                await self.read(lambda tx: None, wait=0)
         await super().close()
 
     async def watch(self) -> None:
@@ -121,7 +121,7 @@ class PostgresDatabase(Database):
             await asyncio.sleep(_GATHER_SECONDS)
             if self._numbered_until < arrived:
                 with suppress(StoreError):  # The next read or claim numbers them.
-                    await self.lease(lambda tx: None, wait=0)
+                    await self.read(lambda tx: None, wait=0)
                 self._numbered_until = max(self._numbered_until, arrived)
 
     async def _listen(self) -> None:

@@ -16,6 +16,7 @@ from mcp_hooks.store.database import Access, Database, T, Tx, storable
 from mcp_hooks.store.locks import Lock
 
 _WATCH_SECONDS = 5
+_CHECKPOINT_BYTES = 4_096_000
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 _EXTENSIONS = {"JSON": "SELECT * FROM json_each('[]')", "FTS5": "CREATE VIRTUAL TABLE probe USING fts5 (text)"}
 
@@ -99,7 +100,11 @@ class SqliteDatabase(Database):
             self._path, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
         )
         try:
+            # Each commit writes a dozen pages, so a new file gets small ones. An existing file keeps its size.
+            connection.execute("PRAGMA page_size = 2048")
             connection.execute("PRAGMA journal_mode = WAL")
+            [(page_size,)] = connection.execute("PRAGMA page_size")
+            connection.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_BYTES // page_size}")
             connection.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.Error:
             connection.close()
