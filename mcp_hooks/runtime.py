@@ -52,6 +52,7 @@ from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.event_webhooks import EventWebhooks
 from mcp_hooks.operations.feed import Feed
 from mcp_hooks.operations.history import History
+from mcp_hooks.operations.logins import Logins
 from mcp_hooks.operations.spent_keys import SpentKeys
 from mcp_hooks.operations.subscriptions import Subscriptions
 from mcp_hooks.operations.tool_changes import ToolChanges
@@ -117,6 +118,7 @@ class Runtime:
                 pinger=Pinger(self.database, self.factory, self.connections, self.settlement, self.worker),
             ),
             spent_keys=SpentKeys(self.database),
+            logins=Logins(self.config, self.database, self.vault),
             deliveries=Deliveries(self.database, self.registry, self.backlogs),
             approvals=Approvals(self.config, self.database, self.vault, self.factory, self.publisher),
             calls=Calls(self.database, self.indexer),
@@ -176,7 +178,7 @@ class Runtime:
                 raise keys.WrongKey
             self.database.availability.is_reported = deliver
             await self.journal.open()
-            async with background_jobs() as jobs:
+            async with self.operations.logins.opened(), background_jobs() as jobs:
                 jobs.start("write events", self.journal.run)
                 jobs.start("watch for spilled events", self.journal.watch_spill)
                 jobs.start("feed listeners", self.listeners.run)

@@ -52,6 +52,7 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
             config=config,
             approval_seconds=settings.approvals.wait_seconds,
             wrap=wrap or layout.hooks is None,
+            has_login=lambda url: not is_new and _has_login(config, url),
         )
         planned = changes.plan_install(layout, wanted)
         if dry_run:
@@ -88,6 +89,15 @@ def uninstall(client: str, project: bool, dry_run: bool) -> None:
     _report(planned, layout.hooks.file if layout.hooks else None, layout.servers.file, "Removed")
     if any(change.after != change.before for change in planned):
         click.echo("Restart the client. Your config and its database are kept.")
+
+
+def _has_login(config: Path, url: str) -> bool:
+    import asyncio
+
+    from mcp_hooks.config import loader
+    from mcp_hooks.inspection.logins import has_login
+
+    return asyncio.run(has_login(loader.load(config), url))
 
 
 @contextlib.contextmanager

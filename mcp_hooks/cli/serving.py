@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import click
 
 from mcp_hooks.cli.common import address_options, config_option, load_config, long_lived_runtime
+from mcp_hooks.cli.login import oauth_option
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
@@ -49,6 +50,7 @@ def serve(config_path: str | None, http: bool, host: str | None, port: int | Non
     multiple=True,
     help="Sent to --url, with ${VAR} expanded. May be repeated. Default: the lines of MCP_HOOKS_HEADERS.",
 )
+@oauth_option
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def wrap(
     config_path: str | None,
@@ -60,6 +62,7 @@ def wrap(
     protocol: Any,
     url: str | None,
     headers: tuple[str, ...],
+    oauth: dict[str, Any] | None,
     command: tuple[str, ...],
 ) -> None:
     """Put the hooks around one server, with its own names and no tools added.
@@ -70,10 +73,12 @@ def wrap(
         raise click.UsageError("Give either a COMMAND after --, or --url.")
     if headers and not url:
         raise click.UsageError("--header needs --url.")
+    if oauth is not None and not url:
+        raise click.UsageError("--oauth needs --url.")
     from mcp_hooks.config.loader import REMOTE
     from mcp_hooks.config.models import ServerEntry
 
-    remote = {"url": url, "headers": _read_headers(headers), "protocol": protocol} if url else None
+    remote = {"url": url, "headers": _read_headers(headers), "oauth": oauth, "protocol": protocol} if url else None
     config = load_config(config_path, host=host, port=port, wrap=True, webhook=webhook, remote=remote)
     if remote:
         entry = config.servers[REMOTE]

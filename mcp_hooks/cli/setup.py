@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mcp_hooks.config import Config
     from mcp_hooks.config.rule_models import Rule
     from mcp_hooks.config.settings import Problem
+    from mcp_hooks.inspection.logins import Standing
 
 _STARTER = {
     "servers": {},
@@ -87,7 +88,8 @@ def check(config_path: str | None, as_json: bool) -> None:
     config = load_config(config_path, warn=False)
     config.settings.http.refuse_if_open()
     report_subscribers(config)
-    entries = list(_entries(config))
+    logins = _logins(config)
+    entries = list(_entries(config, logins))
     if as_json:
         output.print_json(entries)
     else:
@@ -96,13 +98,24 @@ def check(config_path: str | None, as_json: bool) -> None:
     problems = [*config.problems, *map(Problem, _cannot_start(config)), *map(Problem, _impossible_rules(config))]
     problems += [Problem(message, drops=False) for message in _doubtful_rules(config)]
     problems += _faults_of_listed_rules(config)
+    problems += [Problem(login.warning, drops=False) for login in logins.values() if login.warning]
     for problem in problems:
         log.warning(problem.message)
     if any(problem.drops for problem in problems):
         raise click.exceptions.Exit(1)
 
 
-def _entries(config: "Config") -> Iterator[dict[str, Any]]:
+def _logins(config: "Config") -> dict[str, "Standing"]:
+    if not any(server.may_log_in for server in config.servers.values()):
+        return {}
+    import asyncio
+
+    from mcp_hooks.inspection.logins import standings
+
+    return asyncio.run(standings(config))
+
+
+def _entries(config: "Config", logins: dict[str, "Standing"]) -> Iterator[dict[str, Any]]:
     from mcp_hooks.config.rule_models import rule_name
     from mcp_hooks.redaction.redactor import origin
 
@@ -119,8 +132,9 @@ def _entries(config: "Config") -> Iterator[dict[str, Any]]:
     for name, server in config.servers.items():
         where = origin(server.url) if server.url else shlex.join(redaction.value([server.command, *server.args]))
         prefix, naming = _served_prefix(server.prefix_for(name), config.settings.max_tool_name_length)
-        summary = f"{where} ({server.type}): tools {naming}"
-        yield {"id": name, "kind": "server", "type": server.type, "prefix": prefix, "summary": summary}
+        login = {"login": logins[name].label} if name in logins else {}
+        summary = f"{where} ({', '.join([str(server.type), *login.values()])}): tools {naming}"
+        yield {"id": name, "kind": "server", "type": server.type, "prefix": prefix, **login, "summary": summary}
     permissions = config.settings.permissions
     for rules in (config.server_limits, permissions.rules):
         if isinstance(rules, dict):

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from mcp_hooks.config.document import is_comment
 from mcp_hooks.config.models import ConfigFile
+from mcp_hooks.config.oauth_models import OAuth
 from mcp_hooks.errors import nearest
 
 SERVER_BLOCKS = ("servers", "mcpServers", "mcp", "mcp_servers", "context_servers", "mcp.servers", "amp.mcpServers")
@@ -28,6 +29,10 @@ _SYNONYMS = {
     "transportType": "type",
     "isActive": "enabled",
 }
+_OAUTH_KEYS = {key.lower(): key for key in OAuth.model_fields} | {"scope": "scopes", "redirecturl": "redirectUri"}
+"""Our keys of `oauth`, by their spelling in lower case without underscores. Cursor writes `CLIENT_ID`, for example."""
+_OAUTH_KEYS_OF_ENTRY = {"scopes": "scopes", "oauth_resource": "resource", "oauthClientId": "clientId"}
+_METADATA_PATH = re.compile(r"/\.well-known/(oauth-authorization-server|openid-configuration)")
 _SERVER_SIGNS = ("command", "cmd", "args", "url", "httpUrl", "serverUrl", "baseUrl")
 _OPENCODE_VARIABLE = re.compile(r"(?<!\$)\{(?:env|file):[^}]+\}")
 
@@ -107,8 +112,35 @@ def _entry(raw: dict[str, Any]) -> dict[str, Any]:
         del entry["type"]
     if isinstance(entry.get("env"), dict):
         entry["env"] = {name: value for name, value in entry["env"].items() if value is not None}
+    if entry.get("url"):
+        _gather_oauth(entry)
     # Clients with a settings form save the fields that were left blank. An empty prefix has a meaning.
     return {key: value for key, value in entry.items() if value != "" or key == "prefix"}
+
+
+def _gather_oauth(entry: dict[str, Any]) -> None:
+    """Move what clients say about OAuth to the entry's `oauth`. Cursor has `auth`, and Codex keys beside the URL."""
+    auth = entry.get("auth")
+    if auth == "oauth" or (isinstance(auth, dict) and oauth_block(auth).keys() & OAuth.model_fields.keys()):
+        del entry["auth"]
+        entry.setdefault("oauth", auth if isinstance(auth, dict) else {})
+    if isinstance(entry.get("oauth"), bool):
+        entry["oauth"] = {"enabled": entry["oauth"]}
+    if isinstance(entry.get("oauth") or {}, dict):
+        beside = {ours: entry.pop(theirs) for theirs, ours in _OAUTH_KEYS_OF_ENTRY.items() if entry.get(theirs)}
+        if beside or entry.get("oauth"):
+            entry["oauth"] = beside | oauth_block(entry.get("oauth") or {})
+
+
+def oauth_block(raw: dict[str, Any]) -> dict[str, Any]:
+    """An `oauth` block with our keys, and without the fields that were left blank."""
+    given = {key: value for key, value in raw.items() if value not in (None, "", [])}
+    block = {_OAUTH_KEYS.get(key.lower().replace("_", ""), key): value for key, value in given.items()}
+    if isinstance(block.get("audiences"), list):
+        block.setdefault("audience", " ".join(map(str, block.pop("audiences"))))
+    if _METADATA_PATH.search(str(block.get("authServerMetadataUrl"))):
+        block.setdefault("issuer", _METADATA_PATH.sub("", str(block.pop("authServerMetadataUrl"))))
+    return block
 
 
 def _flattened(raw: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -15,6 +15,7 @@ from mcp_hooks.config.document import is_comment
 from mcp_hooks.config.field_types import filled_in
 from mcp_hooks.config.folders import covering_argument, path_in, with_home
 from mcp_hooks.config.models import RateLimit, ServerEntry, WebhookEntry
+from mcp_hooks.config.oauth_models import OAuth
 from mcp_hooks.config.settings import EntryName, Problem
 from mcp_hooks.config.stamps import Stamps, stamps_of
 from mcp_hooks.config.variables import Variables, names_in, read_dotenv, unexpanded_in
@@ -118,6 +119,7 @@ class Entries:
         for key in [key for key in raw if key not in known and not is_comment(key) and raw[key] not in (None, [], {})]:
             self._warn(f"Server '{name}': '{key}' is not enforced here, and is ignored.{suggest(key, known)}")
         fields = {key: value for key, value in raw.items() if key in known and value is not None}
+        self._sift_oauth(name, fields)
         unset: list[str] = []
         expanded = {
             key: self._variables.expand(value, unset, for_child=key in _GIVEN_TO_CHILD) for key, value in fields.items()
@@ -149,6 +151,22 @@ class Entries:
                 "and change the rules. Keep the config outside that folder.",
                 drops=False,
             )
+
+    def _sift_oauth(self, name: str, fields: dict[str, Any]) -> None:
+        """Take out an `oauth` block that cannot apply, so that a fault in it does not cost the whole entry."""
+        block, headers = fields.get("oauth"), fields.get("headers")
+        if isinstance(block, dict) and block.get("enabled") is False:
+            fields["oauth"] = {"enabled": False}
+        elif block is not None and not fields.get("url"):
+            del fields["oauth"]
+            self._warn(f"Server '{name}': 'oauth' is ignored, because it has no url.", drops=False)
+        elif block is not None and isinstance(headers, dict) and "authorization" in map(str.lower, headers):
+            del fields["oauth"]
+            self._warn(f"Server '{name}': 'oauth' is ignored, because it has an Authorization header.", drops=False)
+        elif isinstance(block, dict):
+            for key in [key for key in block if key not in OAuth.model_fields and not is_comment(key)]:
+                hint = suggest(key, OAuth.model_fields)
+                self._warn(f"Server '{name}': 'oauth.{key}' is not enforced here, and is ignored.{hint}")
 
     def _warn_of_unexpanded(self, name: str, fields: dict[str, Any]) -> None:
         for key, value in fields.items():

@@ -9,7 +9,7 @@ from platformdirs import user_state_path
 from pydantic import BaseModel, ValidationError
 
 from mcp_hooks.config import evokore, secrets
-from mcp_hooks.config.dialects import SERVER_BLOCKS, translated
+from mcp_hooks.config.dialects import SERVER_BLOCKS, oauth_block, translated
 from mcp_hooks.config.document import is_comment, read_document
 from mcp_hooks.config.entries import Entries, unset_sentence
 from mcp_hooks.config.folders import path_in
@@ -97,9 +97,12 @@ def find(path: str | os.PathLike[str] | None, wrap: bool) -> Path | None:
 
 def _add_remote(entry: dict[str, Any], entries: Entries, variables: Variables, problems: list[Problem]) -> set[str]:
     """Add the server of `wrap --url`, and return the secrets in its entry."""
+    if entry.get("oauth"):
+        entry = entry | {"oauth": oauth_block(entry["oauth"])}
     entries.add_servers(REMOTE, {REMOTE: entry})
     if REMOTE not in entries.servers:
-        raise ConfigError(problems[-1].message.replace(f"Server '{REMOTE}' is left out", "--url or --header"))
+        options = "--url or --header" if "headers" in entry and not entry.get("oauth") else "The URL or an option"
+        raise ConfigError(problems[-1].message.replace(f"Server '{REMOTE}' is left out", options))
     return secrets.values_in_remote(entry, variables)
 
 

@@ -28,6 +28,7 @@ from mcp_hooks.config.field_types import (
     check_regex,
     filled_in,
 )
+from mcp_hooks.config.oauth_models import OAuth
 from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.config.rule_models import Names, Rule, read_rules
 from mcp_hooks.delivery.guard import is_loopback_host
@@ -95,6 +96,7 @@ class ServerEntry(Block):
     cwd: Text | None = Field(default=None, description="Relative to the config. Inherited if left out.")
     url: Url | None = None
     headers: Headers = {}
+    oauth: OAuth | None = Field(default=None, description="Needed only for a client id, a secret or scopes.")
     type: Annotated[Literal["stdio", "http", "sse"] | None, BeforeValidator(_transport)] = Field(
         default=None,
         validation_alias=AliasChoices("type", "transport"),
@@ -114,6 +116,25 @@ class ServerEntry(Block):
         if not (self.command if self.type == "stdio" else self.url):
             raise ValueError(f"a server of type {self.type} needs a {'command' if self.type == 'stdio' else 'url'}")
         return self
+
+    @property
+    def login_obstacle(self) -> str | None:
+        """Why this server's requests never carry an OAuth token, if they do not."""
+        if self.type == "stdio" or not self.url:
+            return "it is started by a command"
+        if "authorization" in map(str.lower, self.headers):
+            return "its Authorization header is sent instead"
+        if "@" in urlsplit(self.url).netloc:
+            return "the user and password in its url are sent instead"
+        return "its oauth is turned off" if self.oauth and not self.oauth.enabled else None
+
+    @property
+    def may_log_in(self) -> bool:
+        return self.login_obstacle is None
+
+    @property
+    def has_client_credentials(self) -> bool:
+        return self.oauth is not None and self.oauth.needs_no_person
 
     def prefix_for(self, name: str) -> str:
         return name if self.prefix is None else self.prefix

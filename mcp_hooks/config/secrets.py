@@ -60,6 +60,7 @@ def values_in(
         path = url.partition("://")[2].partition("/")[2]
         found |= {url if url.rstrip("/") != origin(url) else None, path if len(path) >= _SHORTEST_SECRET_PATH else None}
     found |= _proxy_credentials(settings.delivery.proxy)
+    found |= {server.oauth.clientSecret for server in entries.servers.values() if server.oauth}
     return set(filter(None, found))
 
 
@@ -68,9 +69,9 @@ def values_in_remote(entry: dict[str, Any], variables: Variables) -> set[str]:
     expanded = variables.expand(entry, [])
     redaction = Redactor().begin()
     redaction.value(expanded["url"])
-    headers = [value.strip() for value in expanded["headers"].values()]
+    headers = [value.strip() for value in expanded.get("headers", {}).values()]
     found = {*redaction.taken(), *headers, *(value.partition(" ")[2] for value in headers)}
-    return set(filter(None, found | {variables.get(name) for name in names_in(entry["headers"])}))
+    return set(filter(None, found | {variables.get(name) for name in names_in(entry.get("headers"))}))
 
 
 def _proxy_credentials(proxy: str | None) -> set[str]:
@@ -94,6 +95,8 @@ def private_variables(document: dict[str, Any], variables: Variables) -> set[str
     destinations = [*_raw_entries(document, "webhooks"), *_raw_hooks(document)]
     signing = [entry.get("secret") for entry in destinations]
     signing += [document.get("subscriptions", {}).get("hmac_secret"), document.get("http", {}).get("tokens")]
+    logins = [entry.get("oauth") for entry in _raw_entries(document, *SERVER_BLOCKS)]
+    signing += [oauth.get("clientSecret") for oauth in logins if isinstance(oauth, dict)]
     # A destination's URL or header can be a secret too, but a port or a home folder used in one is not.
     is_secret = SecretNames().is_secret
     others = names_in([destinations, document.get("database")])

@@ -29,6 +29,7 @@ from mcp_hooks.gateway.resource_updates import ResourceUpdates
 from mcp_hooks.gateway.supervisor import Supervisor
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.json_text import Json
+from mcp_hooks.operations.logins import Logins
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol import eras, lookalikes
 from mcp_hooks.protocol.eras import OUR_INFO, Context
@@ -53,13 +54,20 @@ class Proxy:
     """
 
     def __init__(
-        self, servers: Mapping[str, ServerEntry], config: LiveConfig, emitter: Emitter, *, shared: bool, wrap: bool
+        self,
+        servers: Mapping[str, ServerEntry],
+        config: LiveConfig,
+        emitter: Emitter,
+        logins: Logins,
+        *,
+        shared: bool,
+        wrap: bool,
     ) -> None:
         self._config = config
         self._tasks = Tasks()
         self.clients = Clients(self._tasks, shared=shared, on_leave=self._forget)
         self.directory = Directory(servers, config, emitter, self.clients, wrap=wrap)
-        self.supervisor = Supervisor(self.directory, emitter, self._wait_for_hello)
+        self.supervisor = Supervisor(self.directory, emitter, self._wait_for_hello, logins)
         self._forwarder = Forwarder(self._tasks, shared=shared, wrap=wrap)
         self._updates = ResourceUpdates(self.directory)
         self._wrapped = self.directory.wrapped

@@ -20,6 +20,7 @@ from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, METHOD_NOT_FOUND, Error
 
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.errors import HooksError
+from mcp_hooks.gateway.login import Login, LoginError
 from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from mcp_hooks.protocol.sdk_internals import PerRequestError
 
@@ -41,13 +42,17 @@ class SessionRefusedError(MCPError):
     """The server seems to have forgotten the session. Unlike a 404, this does not prove that nothing ran."""
 
 
+class NoTokenError(MCPError):
+    """The request did not run, because it had no OAuth token that the server accepts."""
+
+
 class Remote:
     """A server that is reached over Streamable HTTP, or over the older SSE."""
 
-    def __init__(self, name: str, entry: ServerEntry, *, sse: bool) -> None:
+    def __init__(self, name: str, entry: ServerEntry, login: Login | None, *, sse: bool) -> None:
         self.sse = sse
         self._url = entry.url or ""
-        self._client = _Client(name, entry, sse=sse)
+        self._client = _Client(name, entry, login, sse=sse)
         for logger in ("mcp.client.sse", "mcp.client.streamable_http"):
             # These loggers' tracebacks would repeat what the supervisor reports.
             logging.getLogger(logger).setLevel(logging.CRITICAL)
@@ -59,7 +64,7 @@ class Remote:
 
     def failure_details(self) -> str:
         status = self._client.refusal
-        return f" It last answered HTTP {status}.{_advice(status)}" if status else ""
+        return f" It last answered HTTP {status}.{self._client.advice(status)}" if status else ""
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Dispatcher[Any]]:
@@ -85,7 +90,7 @@ class Remote:
 class _Client(httpx2.AsyncClient):
     """Turns a failed POST into its own request's error. The SDK would hide the status, or end an SSE connection."""
 
-    def __init__(self, name: str, entry: ServerEntry, *, sse: bool) -> None:
+    def __init__(self, name: str, entry: ServerEntry, login: Login | None, *, sse: bool) -> None:
         # No read timeout and no cap on connections: how long a call may take is the client's business.
         super().__init__(
             headers=entry.headers,
@@ -96,13 +101,46 @@ class _Client(httpx2.AsyncClient):
         self.refusal: int | None = None
         """The status of the last POST, if that was an error."""
         self._name = name
+        self._login = login
+        self._has_headers = bool(entry.headers)
         self._sse = sse
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        if request.method != "POST":
+        try:
+            return await (self._post if request.method == "POST" else self._send_with_token)(request, options)
+        except (NoTokenError, SessionNotFoundError) as error:  # The SDK's OAuth raises the second for a 404.
+            self.refusal = None
+            if request.method == "POST" and not _awaits_answer(request):
+                return httpx2.Response(202, request=request)
+            raise RequestFailed(error) from None
+
+    def advice(self, status: int) -> str:
+        if status == 401 and self._login and not self._has_headers:
+            return f" Check its `headers`. {self._login.hint}"
+        return " Check its `headers`." if status in (401, 403) else ""
+
+    async def _send_with_token(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
+        """Send a request, with the login's token if there is one. A refused request has not run, so it is repeated."""
+        if self._login is None:
             return await super().send(request, **options)
         try:
-            response = await super().send(request, **options)
+            if (auth := self._login.auth()) is None:
+                response = await super().send(request, **options)
+                if not self._login.is_asked_for(response):
+                    return response
+                await response.aclose()
+                auth = await self._login.auth_after_refusal(response)
+            options["auth"] = auth
+            return await super().send(request, **options)
+        except LoginError as error:
+            if request.method != "POST" and not self._sse:
+                # The stream of notifications and the end of a session are optional, so they ask nobody to log in.
+                return httpx2.Response(401, request=request)
+            raise NoTokenError(INTERNAL_ERROR, await self._login.explain(error)) from None
+
+    async def _post(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
+        try:
+            response = await self._send_with_token(request, options)
         except httpx2.RequestError as cause:
             if not self._sse:
                 raise
@@ -116,7 +154,7 @@ class _Client(httpx2.AsyncClient):
             await response.aread()
         finally:
             await response.aclose()
-        if {"id", "method"} <= json.loads(request.content).keys():
+        if _awaits_answer(request):
             raise RequestFailed(self._error_for(request, response))
         # Nothing waits for the answer to a notification or a response, so its refusal must not end the connection.
         return httpx2.Response(202, request=request)
@@ -125,7 +163,7 @@ class _Client(httpx2.AsyncClient):
         status = response.status_code
         error = ErrorData(
             code=METHOD_NOT_FOUND if status == 404 else INTERNAL_ERROR,
-            message=f"The server '{self._name}' answered HTTP {status}.{_advice(status)}",
+            message=f"The server '{self._name}' answered HTTP {status}.{self.advice(status)}",
         )
         lacks_method = False
         with suppress(ValueError, LookupError, TypeError):
@@ -139,8 +177,8 @@ class _Client(httpx2.AsyncClient):
         return MCPError.from_error_data(error)
 
 
-def _advice(status: int) -> str:
-    return " Check its `headers`." if status in (401, 403) else ""
+def _awaits_answer(request: httpx2.Request) -> bool:
+    return bool({"id", "method"} <= json.loads(request.content).keys())
 
 
 async def _refuse_if_too_large(response: httpx2.Response) -> None:

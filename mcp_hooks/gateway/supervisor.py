@@ -14,6 +14,7 @@ from mcp_hooks.events.models import ServerDisconnected
 from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.link import Hello
 from mcp_hooks.gateway.upstream import Upstream
+from mcp_hooks.operations.logins import Logins
 from mcp_hooks.tasks import BackgroundJobs, background_jobs
 
 
@@ -28,10 +29,13 @@ class _Job:
 class Supervisor:
     """Starts each upstream of the directory. After an edit, it restarts only those whose entries changed."""
 
-    def __init__(self, directory: Directory, emitter: Emitter, hello: Callable[[], Awaitable[Hello]]) -> None:
+    def __init__(
+        self, directory: Directory, emitter: Emitter, hello: Callable[[], Awaitable[Hello]], logins: Logins
+    ) -> None:
         self._directory = directory
         self._emitter = emitter
         self._hello = hello
+        self._logins = logins
         self._jobs: BackgroundJobs | None = None
         self._running: dict[Upstream, _Job] = {}
 
@@ -68,7 +72,7 @@ class Supervisor:
             try:
                 if ends_first:
                     await ends_first.ended.wait()
-                await upstream.run(self._hello)
+                await upstream.run(self._hello, self._logins)
             finally:
                 job.ended.set()
 

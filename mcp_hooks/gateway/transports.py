@@ -13,6 +13,7 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.gateway.child import Child
+from mcp_hooks.gateway.login import Login
 from mcp_hooks.gateway.remote import Remote
 
 
@@ -42,9 +43,9 @@ class _WindowsChild:
         return ""
 
 
-def choose(name: str, entry: ServerEntry, config: LiveConfig) -> Transport:
+def choose(name: str, entry: ServerEntry, config: LiveConfig, login: Login | None) -> Transport:
     if entry.type != "stdio":
-        return Remote(name, entry, sse=entry.type == "sse")
+        return Remote(name, entry, login, sse=entry.type == "sse")
     private = config.current.private_variables
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("MCP_HOOKS_") and k not in private}
     if sys.platform == "win32":

@@ -23,10 +23,12 @@ from mcp_hooks.gateway.clients import Clients
 from mcp_hooks.gateway.in_flight import RequestsInFlight
 from mcp_hooks.gateway.link import Hello, Link
 from mcp_hooks.gateway.listings import KINDS, Kind, Listing
-from mcp_hooks.gateway.remote import Remote, SessionRefusedError
+from mcp_hooks.gateway.login import Login
+from mcp_hooks.gateway.remote import NoTokenError, Remote, RequestFailed, SessionRefusedError
 from mcp_hooks.gateway.watches import Watches
 from mcp_hooks.json_text import Json
 from mcp_hooks.logs import Throttle
+from mcp_hooks.operations.logins import Logins
 from mcp_hooks.protocol.eras import without_envelope
 from mcp_hooks.tasks import Bell, Tasks
 
@@ -85,9 +87,12 @@ class Upstream:
         self._greeted: Link | None = None
         """The connection that has begun its handshake, until `greet_again` drops it."""
         self._throttle = Throttle(300)
+        self._login: Login | None = None
 
-    async def run(self, hello: Callable[[], Awaitable[Hello]]) -> None:
+    async def run(self, hello: Callable[[], Awaitable[Hello]], logins: Logins) -> None:
         pause, reason = _FIRST_PAUSE, "started"
+        if self.entry.may_log_in:
+            self._login = Login(self.name, self.entry, self._config, logins)
         try:
             while True:
                 started = time.monotonic()
@@ -97,12 +102,21 @@ class Upstream:
                         pause, self._call_awaits_session = _FIRST_PAUSE, False
                     reason = "restarted" if self.listed else reason
                     self._lost(cause, pause)
-                    await asyncio.sleep(pause)
-                    pause = min(pause * 2, _LONGEST_PAUSE)
+                    pause = _FIRST_PAUSE if await self._rest(pause) else min(pause * 2, _LONGEST_PAUSE)
         finally:
             self.failure = self.failure or "It was stopped."
             self.changed.ring()
             await self.tasks.cancel()
+
+    async def _rest(self, seconds: float) -> bool:
+        """Wait before the next try at connecting. Returns True if a login or a logout has cut the wait short."""
+        if self._login is None:
+            await asyncio.sleep(seconds)
+            return False
+        with anyio.move_on_after(seconds) as waiting:
+            await self._login.until_changed()
+            self._restart_at = time.monotonic()
+        return not waiting.cancelled_caught
 
     @property
     def is_remembered(self) -> bool:
@@ -167,6 +181,8 @@ class Upstream:
         return self.link
 
     def unavailable(self) -> MCPError:
+        if self._login and self._login.refusal:
+            return MCPError(INTERNAL_ERROR, self._config.redact(self._login.refusal))
         state = f"is not running. {self.failure}" if self.failure else "has not answered yet."
         return MCPError(INTERNAL_ERROR, f"The server '{self.name}' {state}")
 
@@ -256,14 +272,18 @@ class Upstream:
 
     async def _connect_somehow(self, hello: Callable[[], Awaitable[Hello]], reason: str) -> str | None:
         """As `_connect`, but a URL that refuses the handshake of Streamable HTTP is also tried with the older SSE."""
-        transport, before = transports.choose(self.name, self.entry, self._config), self._connections
+        if self._login:
+            await self._login.before_connecting()
+        transport, before = transports.choose(self.name, self.entry, self._config, self._login), self._connections
         cause = await self._connect(transport, hello, reason)
         may_fall_back = self._connections == before and self.entry.protocol != "modern"
         if may_fall_back and isinstance(transport, Remote) and transport.may_speak_only_sse:
-            fallback = Remote(self.name, self.entry, sse=True)
+            fallback = Remote(self.name, self.entry, self._login, sse=True)
             fallback_cause = await self._connect(fallback, hello, reason)
             if self._connections != before:
                 transport, cause = fallback, fallback_cause
+        if cause and self._connections == before and self._login and self._login.refusal:
+            return self._login.refusal  # The other era or transport may then have failed for a reason of its own.
         return cause and cause + transport.failure_details()
 
     async def _connect(
@@ -281,9 +301,11 @@ class Upstream:
                 await self._greet(link, introduction, "legacy" if only_legacy else self._protocol)
                 await self._serve(link, reason)
         except Exception as error:
-            cause = describe(error).rstrip(".") + "."
+            cause = _cause_of(error)
         finally:
             self.link = None
+            if self._login:
+                self._login.after_disconnecting()
         await self.tasks.cancel()
         if greeted and self._greeted is None:
             return None
@@ -313,14 +335,20 @@ class Upstream:
     async def _serve(self, link: Link, reason: str) -> None:
         self.link, self.failure = link, None
         self._connections += 1
+        if self._login:
+            self._login.forget_refusals()  # A server that lets us in may have refused only the probe of its era.
         instructions = link.greeting.get("instructions")
         self.instructions = instructions if isinstance(instructions, str) else ""
         self.changed.ring()
         self.tasks.start(self.watches.restore(link))
         self.tasks.start(self.set_log_level())
-        await asyncio.wait(
-            [self.refresh(kind, announce=True, anew=True) for kind in KINDS.values()], timeout=_GREETING_SECONDS
-        )
+        fetches = {kind: self.refresh(kind, announce=True, anew=True) for kind in KINDS.values()}
+        await asyncio.wait(fetches.values(), timeout=_GREETING_SECONDS)
+        if self._login:
+            tools = fetches[listings.TOOLS]
+            if tools.done() and isinstance(refusal := tools.result(), NoTokenError):
+                raise refusal  # The server let us in, but lists its tools only with a token.
+            await self._login.after_connecting()
         self.listed = True
         for kind, listing in self.listings.items():
             if listing.remembered:  # The upstream failed to list this kind, so no call could be decided.
@@ -328,7 +356,20 @@ class Upstream:
         self._on_listing(listings.TOOLS, False)
         self.changed.ring()
         self._emitter.record(ServerConnected(server=self.name, reason=reason))
-        await self._watch(link)
+        async with anyio.create_task_group() as group:
+            if self._login:
+                group.start_soon(self._watch_login, self._login, link)
+            await self._watch(link)
+
+    async def _watch_login(self, login: Login, link: Link) -> None:
+        """End the connection after a login or a logout, since a session and its tools may belong to one account."""
+        await login.until_changed()
+        while not self.in_flight.is_empty:
+            await asyncio.sleep(0.1)
+        link.expired.set()  # From here on, requests wait for the next connection.
+        if login.is_lost and login.refusal:
+            raise NoTokenError(INTERNAL_ERROR, login.refusal)
+        raise HooksError("Its login has changed.")
 
     async def _watch(self, link: Link) -> None:
         """Wait until an HTTP connection is dead, and raise the cause. A child's end cancels this instead."""
@@ -352,7 +393,13 @@ class Upstream:
         cause = self._config.redact(cause)
         if self.failure is None:  # One event for an outage, not one for each failed restart.
             self._emitter.record(ServerDisconnected(server=self.name, reason=cause))
-        self.warn(f"it is down, and will be started again. {cause}")
+        if self._login and self._login.is_needed:
+            self._throttle.warn("login_needed", self.name, cause)
+            if not any(listing.items for listing in self.listings.values()):
+                # With no tool to call, the model would never learn why the server is missing.
+                self.instructions = f"Its tools are not listed until this is done. {cause}"
+        else:
+            self.warn(f"it is down, and will be started again. {cause}")
         self.failure, self.listed, self._restart_at = cause, False, time.monotonic() + pause
         self.changed.ring()
 
@@ -376,3 +423,12 @@ class Upstream:
         elif method != "notifications/cancelled":
             self.in_flight.relay(method, params)
         return True
+
+
+def _cause_of(error: BaseException) -> str:
+    """Why a connection ended, as a sentence."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    error = error.error if isinstance(error, RequestFailed) else error
+    # A message about a login may end in a command, which a full stop would spoil.
+    return error.message if isinstance(error, NoTokenError) else describe(error).rstrip(".") + "."

@@ -9,6 +9,7 @@ from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.event_webhooks import EventWebhooks
 from mcp_hooks.operations.feed import Feed
 from mcp_hooks.operations.history import History
+from mcp_hooks.operations.logins import Logins
 from mcp_hooks.operations.spent_keys import SpentKeys
 from mcp_hooks.operations.subscriptions import Subscriptions
 from mcp_hooks.operations.tool_changes import ToolChanges
@@ -28,3 +29,4 @@ class Operations:
     event_webhooks: EventWebhooks
     tool_changes: ToolChanges
     spent_keys: SpentKeys
+    logins: Logins

@@ -77,7 +77,13 @@ class Redactor:
         )
         if allowed and allowed not in self._variants:
             self._variants[allowed] = Redactor(self._keys, self._allow_keys + allowed, self._patterns, self._secrets)
+            self._variants[allowed].finder.learnt = self.finder.learnt
         return self._variants.get(allowed, self)
+
+    def learn(self, secret: str) -> None:
+        """Also mask a secret that no config holds, such as an access token. Only the latest ones are kept."""
+        if len(secret) >= _SHORTEST_CONFIG_SECRET and secret not in self.finder.learnt:
+            self.finder.learnt.append(secret)
 
     def begin(self, *, show_lengths: bool = False, known_only: bool = False) -> "Redaction":
         """`known_only` is for a person's own words, in which "key: x" is a phrase and not a secret."""

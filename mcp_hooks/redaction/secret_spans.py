@@ -5,6 +5,7 @@ Every built-in rule takes time linear in the text: each repetition is bounded, o
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
@@ -37,6 +38,7 @@ _RULES = [
 _SHORT = 200
 _SHORT_WORD = 6
 _DEEPEST_SUBSTITUTION = 2
+_MOST_LEARNT = 64
 
 _BEARER = re.compile(r"bearer(?<!\wbearer)[ \t]{1,8}([\w.~+/=-]{6,})", re.ASCII)
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
@@ -66,6 +68,8 @@ class SecretFinder:
         self._named_values = NamedValues(names)
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._literals = {spelling for literal in literals for spelling in spellings(literal)}
+        self.learnt: deque[str] = deque(maxlen=_MOST_LEARNT)
+        """The latest secrets that were met while running, such as access tokens."""
         hints = {*names.words, *CLIENTS, "bearer", *(hint for hint, _ in _RULES)}
         self._any_hint = re.compile(any_of(hints))
 
@@ -74,11 +78,13 @@ class SecretFinder:
         spans = self._find_outside_commands(text)
         if self._literals:
             spans += occurrences(text, self._literals)
+        if self.learnt:
+            spans += occurrences(text, tuple(self.learnt))
         return spans
 
     def find_known(self, text: str) -> list[Span]:
         """Only the secrets that have a known shape or value. Nothing is guessed from the words before a value."""
-        spans = [*find_tokens(text), *occurrences(text, self._literals)]
+        spans = [*find_tokens(text), *occurrences(text, (*self._literals, *self.learnt))]
         spans += [match.span() for pattern in self._patterns for match in pattern.finditer(text)]
         return spans + [match.span(1) for _, rule in _RULES for match in rule.finditer(text)]
 

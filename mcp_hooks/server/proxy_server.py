@@ -34,7 +34,7 @@ class ProxyServer:
         self._catalogue = runtime.catalogue
         self._wrap = wrap
         self._jobs: BackgroundJobs | None = None
-        self.proxy = Proxy(servers, runtime.config, runtime.emitter, shared=http, wrap=wrap)
+        self.proxy = Proxy(servers, runtime.config, runtime.emitter, runtime.operations.logins, shared=http, wrap=wrap)
         self._remembered = RememberedListings(self.proxy.directory, runtime.database, runtime.vault)
         self.server: Server[Any] = Server("mcp-hooks", version=__version__, get_tool_input_schema=self._input_schema)
         self.server.middleware.clear()  # Tracing spans for each message cost time, and nothing here exports them.

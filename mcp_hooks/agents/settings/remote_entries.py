@@ -1,14 +1,17 @@
 """Turns a remote server's entry into one that starts `mcp-hooks wrap --url`, and back."""
 
 import re
+import shlex
 from typing import Any
 
 from mcp_hooks.agents.settings.layouts import ServerLayout
+from mcp_hooks.agents.settings.wanted import Wanted
 
 _HEADERS = "MCP_HOOKS_HEADERS"
 """Headers travel in the environment, because other users can read a command line."""
-_REMOTE_KEYS = ("url", "httpUrl", "headers", "http_headers", "env_http_headers", "bearer_token_env_var")
-_SIGN_IN_KEYS = ("oauth", "auth", "authProviderType", "oauthClientId", "oauth_resource", "scopes", "headersHelper")
+_OAUTH_KEYS = ("oauth", "auth", "oauthClientId", "oauth_resource", "scopes")
+_HELPER_KEYS = ("authProviderType", "headersHelper")
+_REMOTE_KEYS = ("url", "httpUrl", "headers", "http_headers", "env_http_headers", "bearer_token_env_var", *_OAUTH_KEYS)
 _LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])([:/]|$)")
 
 
@@ -16,20 +19,33 @@ def url_of(entry: dict[str, Any]) -> str:
     return str(entry.get("httpUrl") or entry.get("url") or "")
 
 
-def obstacle(entry: dict[str, Any]) -> str | None:
+def obstacle(entry: dict[str, Any], wanted: Wanted) -> str | None:
     """Why the entry cannot be wrapped, if it cannot."""
     url = url_of(entry)
-    if any(entry.get(key) for key in _SIGN_IN_KEYS):
-        return "the client signs in to it, with OAuth or a helper"
+    if any(entry.get(key) for key in _HELPER_KEYS):
+        return "the client signs in to it with a helper"
+    if any(_oauth_settings(entry.get(key)) for key in _OAUTH_KEYS):
+        return "it has OAuth settings of its own. Move its entry to `servers` in the config, and run `mcp-hooks login`"
     if not url.startswith(("http://", "https://")):
         return "it has neither a command nor an HTTP URL"
     if not all(isinstance(entry.get(key, {}), dict) for key in ("headers", "http_headers", "env_http_headers")):
         return "its headers are not in a known form"
     if entry.get("type") not in (None, "streamable-http", _transport(url)):
         return "its transport cannot be told from its URL"
-    if not _header_lines(entry) and not _LOOPBACK.match(url):
-        return "it has no headers, so it may sign in with OAuth"
+    uses_oauth = any(entry.get(key) for key in _OAUTH_KEYS)
+    may_use_oauth = uses_oauth or not (_header_lines(entry) or _LOOPBACK.match(url))
+    # Wrapping it before there is a login would break a server that works.
+    if may_use_oauth and not wanted.has_login(url):
+        why = "it signs in with OAuth" if uses_oauth else "it has no headers, so it may sign in with OAuth"
+        return (
+            f"{why}. To wrap it, run `mcp-hooks login URL --config {shlex.quote(str(wanted.config))}` and install again"
+        )
     return None
+
+
+def _oauth_settings(value: Any) -> Any:
+    """What a key says about OAuth, beyond turning it on."""
+    return value.keys() - {"enabled"} if isinstance(value, dict) else value not in (True, "oauth") and value
 
 
 def as_local(entry: dict[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def add(document: Document, layout: ServerLayout, wanted: Wanted) -> Iterator[st
             _change(document, place, entry, entry | serve)
         elif target := _wrapped_target(entry):
             _change(document, place, entry, entry | _launch(wanted, "wrap", "--name", name, *target))
-        elif wanted.wrap and (obstacle := _obstacle(entry)):
+        elif wanted.wrap and (obstacle := _obstacle(entry, wanted)):
             yield f"Left '{name}' unwrapped: {obstacle}."
         elif wanted.wrap:
             _change(document, place, entry, _wrapped(name, entry, wanted))
@@ -65,11 +65,11 @@ def _wrapped_target(entry: Any) -> list[str] | None:
     return None
 
 
-def _obstacle(entry: Any) -> str | None:
+def _obstacle(entry: Any, wanted: Wanted) -> str | None:
     if not isinstance(entry, dict) or not isinstance(entry.get("env", {}), dict):
         return "its entry is not in a known form"
     if "command" not in entry:
-        return remote_entries.obstacle(entry)
+        return remote_entries.obstacle(entry, wanted)
     if not isinstance(entry["command"], str) or not isinstance(entry.get("args", []), list):
         return "its command is not in a known form"
     if re.search(r"(^|[/\\])mcp-hooks(\.exe)?$", entry["command"]) or "mcp_hooks" in entry.get("args", []):

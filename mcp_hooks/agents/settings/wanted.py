@@ -1,5 +1,6 @@
 """What an installation is asked to write."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,3 +16,5 @@ class Wanted:
     """How long a call may wait for a person."""
     wrap: bool
     """Whether to wrap the client's other MCP servers."""
+    has_login: Callable[[str], bool] = lambda url: False
+    """Whether mcp-hooks has a login for the server at a URL."""

@@ -33,6 +33,10 @@ async def overview(operations: Operations, request: Request) -> View:
         "latest_calls": latest_calls,
         "approvals": await operations.approvals.pending(),
         "changed_tools": await operations.tool_changes.pending(),
+        "logins": [
+            {"name": each.name, "reason": each.reason, "command": operations.logins.command("login", each.name)}
+            for each in await operations.logins.wanted()
+        ],
         "troubled": {state: views for state, views in by_health.items() if views},
         "subscriptions": sorted(subscriptions, key=lambda view: health(view) not in _TROUBLES),
         "attempts": await operations.history.activity(hours, hours_per_bar),
