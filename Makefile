@@ -25,7 +25,7 @@ docs: .venv/.installed
 	$(BIN)/python docs/generate.py
 
 conformance: .venv/.installed-dev
-	$(BIN)/python -m tests.conformance
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 benchmark: .venv/.installed-dev .venv/fastmcp/.installed
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,5 +1,10 @@
-"""Runs the official conformance suite against the fixture server, directly and through `wrap --http`, in both eras."""
+"""Runs the official conformance suite in both eras.
 
+The server scenarios run against the fixture server, directly and through `wrap --http`. The client authorization
+scenarios run against `serve` and `login`.
+"""
+
+import argparse
 import asyncio
 import json
 import re
@@ -9,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.conformance import logins
 from tests.conformance.exceptions import EXCEPTIONS
 from tests.support.project import ROOT, Project
 
@@ -82,11 +88,19 @@ async def compare(version, folder):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["server", "login"])
+    parser.add_argument("--version", choices=list(EXCEPTIONS))
+    parser.add_argument("scenarios", nargs="*", help="With --only login: such as auth/scope-step-up")
+    chosen = parser.parse_args()
     install()
     outcomes = []
-    for version in EXCEPTIONS:
+    for version in [chosen.version] if chosen.version else EXCEPTIONS:
         with tempfile.TemporaryDirectory() as folder:
-            outcomes.append(asyncio.run(compare(version, Path(folder))))
+            if chosen.only != "login":
+                outcomes.append(asyncio.run(compare(version, Path(folder))))
+            if chosen.only != "server":
+                outcomes.append(logins.report(SUITE, version, Path(folder), chosen.scenarios))
     sys.exit(0 if all(outcomes) else 1)
 
 
