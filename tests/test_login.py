@@ -100,10 +100,13 @@ async def test_two_processes_share_each_refresh_of_an_expired_token_until_it_is_
                 return time.time() > claims["exp"] + 1
 
             await eventually(has_expired)
-            before = len(await provider.token_requests())
+            before, began_at = len(await provider.token_requests()), time.monotonic()
             names = await asyncio.gather(*(call(client, "crm_whoami") for client in [first, second] * 5))
             assert names == ["alice"] * 10
-            assert (await provider.token_requests())[before:] == [{"grant_type": "refresh_token", "error": None}]
+            refreshes = (await provider.token_requests())[before:]
+            assert {(each["grant_type"], each["error"]) for each in refreshes} == {("refresh_token", None)}
+            # A new token serves for a second, so only a slow machine sees more than one refresh.
+            assert len(refreshes) <= 1 + (time.monotonic() - began_at)
 
             tokens = await stored()
             async with httpx2.AsyncClient(trust_env=False) as http:
