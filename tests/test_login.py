@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import time
+from itertools import dropwhile
 
 import httpx2
 import jwt
@@ -13,7 +14,7 @@ from mcp import MCPError
 
 from tests.servers import User
 from tests.servers.protected import STATIC_TOKEN, Protected
-from tests.support import eventually
+from tests.support import DEADLINE, eventually
 from tests.support.project import call, refusal
 from tests.support.provider import CLIENT_ID, CLIENT_SECRET, Provider
 
@@ -65,11 +66,17 @@ async def test_a_running_server_asks_for_a_login_uses_it_asks_for_more_scope_and
     async with project.client(era="legacy", message_handler=user.on_message) as client:
         assert advice in client.instructions
         assert not [tool for tool in (await client.list_tools()).tools if tool.name.startswith("crm_")]
-        assert await outcome(client, "crm_whoami") == f"The server 'crm' needs a login. A person must run: {advice}"
+        asks_for_login = f"The server 'crm' needs a login. A person must run: {advice}"
+        assert await outcome(client, "crm_whoami") == asks_for_login
         check = await project.run("check")
         assert (check.returncode, "needs a login" in check.stdout, advice in check.stderr) == (0, True, True)
 
         await log_in(project, provider, "crm")
+        answers, deadline = [], time.monotonic() + DEADLINE
+        while not answers or answers[-1] != "alice":
+            answers.append(await asyncio.wait_for(outcome(client, "crm_whoami"), deadline - time.monotonic()))
+        # Once the server has seen the login, no answer may ask for one again.
+        assert not any("needs a login" in answer for answer in dropwhile(asks_for_login.__eq__, answers))
         await eventually(lambda: ("notifications/tools/list_changed", None) in user.notices)
         assert await call(client, "crm_whoami") == "alice"
         assert "I dislike" in await refusal(client, "crm_blab")

@@ -88,6 +88,8 @@ class Upstream:
         """The connection that has begun its handshake, until `greet_again` drops it."""
         self._throttle = Throttle(300)
         self._login: Login | None = None
+        self._lacks_token = False
+        """Whether `failure` is about the login. It then names the server, and says what to do."""
 
     async def run(self, hello: Callable[[], Awaitable[Hello]], logins: Logins) -> None:
         pause, reason = _FIRST_PAUSE, "started"
@@ -115,6 +117,8 @@ class Upstream:
             return False
         with anyio.move_on_after(seconds) as waiting:
             await self._login.until_changed()
+            # A call that comes before the new connection is ready must not ask for the login that was just made.
+            self.failure, self._lacks_token = "Its login has changed, and it is connecting again.", False
             self._restart_at = time.monotonic()
         return not waiting.cancelled_caught
 
@@ -181,8 +185,8 @@ class Upstream:
         return self.link
 
     def unavailable(self) -> MCPError:
-        if self._login and self._login.refusal:
-            return MCPError(INTERNAL_ERROR, self._config.redact(self._login.refusal))
+        if self._lacks_token and self.failure:
+            return MCPError(INTERNAL_ERROR, self.failure)
         state = f"is not running. {self.failure}" if self.failure else "has not answered yet."
         return MCPError(INTERNAL_ERROR, f"The server '{self.name}' {state}")
 
@@ -390,10 +394,11 @@ class Upstream:
                 await link.request("logging/setLevel", {"level": self.log_level}, timeout=5)
 
     def _lost(self, cause: str, pause: float) -> None:
+        self._lacks_token = self._login is not None and cause == self._login.refusal
         cause = self._config.redact(cause)
         if self.failure is None:  # One event for an outage, not one for each failed restart.
             self._emitter.record(ServerDisconnected(server=self.name, reason=cause))
-        if self._login and self._login.is_needed:
+        if self._lacks_token and self._login and self._login.is_needed:
             self._throttle.warn("login_needed", self.name, cause)
             if not any(listing.items for listing in self.listings.values()):
                 # With no tool to call, the model would never learn why the server is missing.

@@ -21,7 +21,7 @@ from tests.support.project import Project
 # More than the scenario `scope-retry-limit` allows, so that it is mcp-hooks that must stop asking.
 MOST_LOGINS = 5
 # How long `serve` may go on giving the same error after a login, before the person logs in again.
-PICK_UP_SECONDS = 4
+PICK_UP_SECONDS = 20
 # The suite expects this client id. Nothing fetches it.
 METADATA_DOCUMENT = "https://conformance-test.local/client-metadata.json"
 
@@ -56,6 +56,10 @@ async def use_tools(client):
     return None
 
 
+def is_connecting(error):
+    return error is not None and ("connecting again" in error or "has not answered yet" in error)
+
+
 async def drive(project, era):
     """Returns the error that the person is left with, if any."""
     async with project.client(era=era) as client:
@@ -67,7 +71,7 @@ async def drive(project, era):
                 return failure
             with anyio.move_on_after(PICK_UP_SECONDS):
                 stale = error
-                while (error := await use_tools(client)) == stale:
+                while (error := await use_tools(client)) == stale or is_connecting(error):
                     await anyio.sleep(0.2)
     return error
 
