@@ -17,7 +17,7 @@ import anyio
 from mcp_hooks import times
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.errors import StoreError
-from mcp_hooks.store import logins
+from mcp_hooks.store import locks, logins
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.tasks import Bell
@@ -115,7 +115,7 @@ class Logins:
             previous = logins.get(tx, _server(url), part)
             return self._unseal(previous) == expected and logins.swap(tx, _server(url), part, previous, sealed, seconds)
 
-        return await self._usable.write(swap, wait=5)
+        return await self._usable.write(swap, wait=5, lock=locks.LOGINS)
 
     async def state(self, url: str) -> LoginState:
         parts = await self._usable.read(lambda tx: logins.parts_of(tx, _server(url)))
@@ -157,10 +157,10 @@ class Logins:
             if logins.get(tx, server, _COMPLETED) == stamp:
                 logins.put(tx, server, _WANTED, sealed, seconds)
 
-        await self._usable.write(note)
+        await self._usable.write(note, lock=locks.LOGINS)
 
     async def clear_wanted(self, url: str) -> None:
-        await self._usable.write(lambda tx: logins.delete(tx, _server(url), _WANTED))
+        await self._usable.write(lambda tx: logins.delete(tx, _server(url), _WANTED), lock=locks.LOGINS)
 
     async def complete(self, url: str) -> None:
         """Tell the running processes that there is a new login, so that they connect with it."""
@@ -173,11 +173,11 @@ class Logins:
                 logins.put(tx, _server(url), _WRAPPED, note)
             logins.delete(tx, _server(url), _WANTED)
 
-        await self._usable.write(complete, wait=PATIENT_SECONDS)
+        await self._usable.write(complete, wait=PATIENT_SECONDS, lock=locks.LOGINS)
 
     async def forget(self, url: str) -> None:
         """Delete all that is stored for a server, under whichever key."""
-        await self._usable.write(lambda tx: logins.delete(tx, _server(url)), wait=PATIENT_SECONDS)
+        await self._usable.write(lambda tx: logins.delete(tx, _server(url)), wait=PATIENT_SECONDS, lock=locks.LOGINS)
 
     def command(self, verb: str, name: str) -> str:
         """The `login` or `logout` command line that reaches this process's database from any folder."""

@@ -15,6 +15,7 @@ QUEUES = Lock("queues")
 OWN_DELIVERIES = Lock("queues", is_shared=True)
 """For claiming, renewing and acknowledging deliveries, which all workers do side by side."""
 APPROVALS = Lock("approvals")
+LOGINS = Lock("logins")
 MEMORIES = Lock("memories")
 TOOL_DEFINITIONS = Lock("tool definitions")
 WHOLE_DATABASE = Lock("whole database")
