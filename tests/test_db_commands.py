@@ -212,6 +212,15 @@ async def test_spilled_events_are_copied_or_else_stop_the_copy(project, monkeypa
     assert (await copy(project, project.folder / "copy.db")).rows["events"] == 2
 
 
+async def test_an_event_that_postgres_has_not_numbered_yet_is_copied(project_on_postgres):
+    project = project_on_postgres
+    await logged(project, call_events())
+    with source.opened(config.load(project.path)) as database:
+        columns = ["id", "type", "time", "data", "arrived_at", "revision"]
+        database.insert("arrivals", columns, [(str(n), "test.tick", 1.0, "{}", 1.0, "") for n in range(3)])
+    assert (await copy(project, project.folder / "copy.db")).rows["events"] == 5
+
+
 async def test_the_advice_names_the_key_that_the_database_was_written_with(project, monkeypatch):
     await logged(project, call_events())
     key_file = Path(f"{project.database}.key")

@@ -10,12 +10,15 @@ from mcp_hooks.errors import HooksError
 from mcp_hooks.events.summary import counted
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.store import calls
+from mcp_hooks.store.bulk import engine_parts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress
 from mcp_hooks.store.bulk.engines import connect
 
 _INDEX_SECONDS = 0.5
 """How long the indexer works between two reports of progress."""
 _MOST_FRUITLESS_TURNS = 5
+_NUMBERED_BY_A_READ = 5000
+"""On PostgreSQL, a read first gives this many arrivals their positions."""
 
 
 @contextmanager
@@ -32,15 +35,17 @@ def opened(config: Config) -> Iterator[BulkConnection]:
 
 def take_in_spill(config: Config, source: BulkConnection) -> str | None:
     """Commit the events that this machine spilled in an outage. If some remain, returns a sentence that says so."""
-    runtime = Runtime(config)
+    runtime, arrivals = Runtime(config), engine_parts.arrivals(source)
     runtime.spill.log_id = source.identity().log_id
 
     async def take_in() -> None:
         async with runtime.open(check_key=False):
             await runtime.journal.catch_up()
+            for _ in range(arrivals // _NUMBERED_BY_A_READ):
+                await runtime.database.read(calls.index_positions)
 
     # A runtime would upgrade an older database, of which the user may want a backup first.
-    if runtime.spill.count() and source.version() == source.newest_version():
+    if (arrivals or runtime.spill.count()) and source.version() == source.newest_version():
         asyncio.run(take_in())
     if waiting := runtime.spill.count():
         return (

@@ -8,13 +8,18 @@ from mcp_hooks.store import calls, log, memories, search
 from mcp_hooks.store.bulk import counts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress, reporting
 
-REBUILT = {"search_blocks", "search_grams", "memory_words", "memories.number", "memories.words"}
-"""The tables and columns that `rebuild_indexes` fills."""
+REBUILT = {"search_blocks", "search_grams", "memory_words", "memories.number", "memories.words", "arrivals"}
+"""The tables and columns that `rebuild_indexes` fills, and `arrivals`, which is emptied into the log before a copy."""
 
 _PAGE = 32
 
 Numbers = dict[tuple[str, str], int]
 """By table and column."""
+
+
+def arrivals(source: BulkConnection) -> int:
+    """How many committed events have no position yet, as after their process was killed."""
+    return source.count("arrivals") if "arrivals" in source.tables() else 0
 
 
 def numbers_given_out(source: BulkConnection) -> Numbers:
