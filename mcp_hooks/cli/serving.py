@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from mcp_hooks import startup
 from mcp_hooks.cli.common import address_options, config_option, load_config, long_lived_runtime
 from mcp_hooks.cli.login import oauth_option
 
@@ -27,7 +28,8 @@ _LAUNCHER = re.compile(r"npx|npm|pnpm|bunx?|deno|node|uvx?|pipx|python[\d.]*|env
 @address_options
 def serve(config_path: str | None, http: bool, host: str | None, port: int | None) -> None:
     """Serve MCP in front of the config's servers."""
-    config = load_config(config_path, host=host, port=port)
+    with startup.without_garbage_collection():
+        config = load_config(config_path, host=host, port=port)
     _run(config, config.servers, http=http, wrap=False)
 
 
@@ -75,11 +77,12 @@ def wrap(
         raise click.UsageError("--header needs --url.")
     if oauth is not None and not url:
         raise click.UsageError("--oauth needs --url.")
-    from mcp_hooks.config.loader import REMOTE
-    from mcp_hooks.config.models import ServerEntry
-
     remote = {"url": url, "headers": _read_headers(headers), "oauth": oauth, "protocol": protocol} if url else None
-    config = load_config(config_path, host=host, port=port, wrap=True, webhook=webhook, remote=remote)
+    with startup.without_garbage_collection():
+        from mcp_hooks.config.loader import REMOTE
+        from mcp_hooks.config.models import ServerEntry
+
+        config = load_config(config_path, host=host, port=port, wrap=True, webhook=webhook, remote=remote)
     if remote:
         entry = config.servers[REMOTE]
         name = name or urlsplit(entry.url or "").hostname or "server"
@@ -121,11 +124,13 @@ def _warn_if_unnamed_on_shared_database(config: "Config") -> None:
 
 
 def _run(config: "Config", servers: Mapping[str, "ServerEntry"], *, http: bool, wrap: bool) -> None:
-    from mcp_hooks import process
-    from mcp_hooks.server.proxy_server import ProxyServer
+    with startup.without_garbage_collection():
+        startup.import_sdk()
+        from mcp_hooks import process
+        from mcp_hooks.server.proxy_server import ProxyServer
 
-    runtime = long_lived_runtime(config)
-    server = ProxyServer(runtime, servers, http=http, wrap=wrap)
+        runtime = long_lived_runtime(config)
+        server = ProxyServer(runtime, servers, http=http, wrap=wrap)
     if http:
         from mcp_hooks.console import Console
         from mcp_hooks.server import http as transport

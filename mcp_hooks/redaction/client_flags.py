@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from mcp_hooks.redaction.value_kinds import is_reference
 
@@ -37,18 +38,22 @@ CLIENTS = tuple(_FLAGS)
 _GAP = r"(?:[ \t]|\\\r?\n){1,40}+"
 _COMMAND_LINE = re.compile(r"""(?:[^\n;|&"'\\]|\\.|"[^"\n]{0,512}+"|'[^'\n]{0,512}+'|["'])*+""", re.DOTALL)
 _VALUE = r"""(?:"([^"\n]{1,512}+)"|'([^'\n]{1,512}+)'|["']?(?!-)([^\s"';|&]++))"""
-_RULES = {
-    program: (re.compile(rf"{re.escape(program)}{suffix}(?={_GAP})"), re.compile(rf"(?<=\s){flag}{_VALUE}"))
-    for program, (suffix, flag) in _FLAGS.items()
-}
+
+
+@cache
+def _patterns_of(program: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """The program's name, and its flag with the password. Compiling them all at import would delay every start."""
+    suffix, flag = _FLAGS[program]
+    return re.compile(rf"{re.escape(program)}{suffix}(?={_GAP})"), re.compile(rf"(?<=\s){flag}{_VALUE}")
 
 
 def find_password_flags(text: str) -> Iterator[tuple[int, int]]:
     if "-" not in text:
         return
-    for program, (command, flag) in _RULES.items():
+    for program in CLIENTS:
         if program not in text:
             continue
+        command, flag = _patterns_of(program)
         position = 0
         while named := command.search(text, position):
             line = _COMMAND_LINE.match(text, named.end())
