@@ -2,9 +2,11 @@
 
 import sys
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from mcp_hooks.limits import MAX_BODY_BYTES, MAX_DEPTH
+
+CONTAINERS: Final = (dict, list, tuple)
 
 
 class Bounds(NamedTuple):
@@ -39,17 +41,17 @@ def bounds_for(value: Any) -> Bounds:
 
 def _is_within(value: Any, bounds: Bounds, budget: int, item_cost: int) -> bool:
     """Adds up the cost level by level, and stops as soon as it is past the budget."""
-    longest, level = bounds.characters + bounds.margin, [value]
+    longest, most_items, level = bounds.characters + bounds.margin, bounds.items, [value]
     for _ in range(MAX_DEPTH + 1):
         below: list[Any] = []
         for item in level:
             if isinstance(item, str):
-                budget -= min(len(item), longest)
-            elif isinstance(item, dict | list | tuple):
-                budget -= item_cost * min(len(item), bounds.items)
+                budget -= len(item) if len(item) < longest else longest
+            elif isinstance(item, CONTAINERS):
+                budget -= item_cost * min(len(item), most_items)
                 if budget >= 0:
-                    below += islice(item, bounds.items)
-                    below += islice(item.values(), bounds.items) if isinstance(item, dict) else ()
+                    below += islice(item, most_items)
+                    below += islice(item.values(), most_items) if isinstance(item, dict) else ()
             if budget < 0:
                 return False
         if not below:

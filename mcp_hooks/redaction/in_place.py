@@ -37,7 +37,7 @@ class InPlaceRedaction(Redaction):
         if isinstance(value, dict):
             clean: dict[str, Any] = {}
             for key, item in value.items():
-                shown = self._key(key)
+                shown = self.name(key)
                 clean[f"{shown} {len(clean)}" if shown in clean else shown] = self._mask(item)
             return clean
         if isinstance(value, list | tuple):

@@ -15,7 +15,7 @@ from pydantic_core import to_json as to_json_bytes
 
 from mcp_hooks.json_text import to_json
 from mcp_hooks.limits import CUT, MAX_BODY_BYTES, MAX_DEPTH
-from mcp_hooks.redaction.bounds import WHOLE, bounds_for
+from mcp_hooks.redaction.bounds import CONTAINERS, WHOLE, bounds_for
 from mcp_hooks.redaction.client_flags import find_password_flags
 from mcp_hooks.redaction.named_values import Span
 from mcp_hooks.redaction.secret_names import SecretNames, is_header_name
@@ -29,6 +29,8 @@ _SHORTEST_TAKEN = 4
 _MOST_TAKEN = 1000
 _MOST_LEAVES = 20 * _MOST_TAKEN
 _LONGEST_NAME = 4096  # The value under a longer key is masked, without the key being judged.
+_LONGEST_CLEAN_NAME = 64
+_MOST_CLEAN_NAMES = 4096
 _LABELS = ("name", "key", "Name", "Key", "ParameterKey")
 _LABELLED = frozenset({"value", "Value", "ParameterValue"})
 
@@ -66,9 +68,13 @@ class Redactor:
         self.finder = SecretFinder(self.names, self._patterns, long_secrets)
         self._allowed_by_tool = [entry.partition(":")[::2] for entry in self._allow_keys if ":" in entry]
         self._variants: dict[tuple[str, ...], Redactor] = {}
+        self.clean_names: set[str] = set()
+        """Short keys and names in which these rules found nothing. Calls repeat them, and so do rows."""
 
     def for_tool(self, tool: str, server: str | None) -> "Redactor":
         """These rules, with the keys allowed that `allow_keys` gives for this tool as `TOOL_GLOB:KEY`."""
+        if not self._allowed_by_tool:
+            return self
         names = (tool, f"{server}_{tool}") if server else (tool,)
         allowed = tuple(
             key.strip()
@@ -90,7 +96,7 @@ class Redactor:
         return Redaction(self, show_lengths, known_only)
 
     def text(self, text: str) -> str:
-        return self.begin().text(text)
+        return text if text in self.clean_names else self.begin().name(text)
 
 
 class Redaction:
@@ -105,14 +111,14 @@ class Redaction:
         self._taken: list[Any] = []
         self._unread: list[Any] = []
         """The containers that were cut, and so were not searched to their ends."""
-        self._clean_keys: set[str] = set()
+        self._clean_names = set() if known_only else redactor.clean_names
         self._quotes: Iterable[str] = ()
         """Texts to mask in every string, while `answer` runs."""
         self.was_cut = False
 
     def value(self, value: Any, depth: int = 0) -> Any:
         """A redacted copy, made only of what JSON can hold. A value that is too large for an event is cut."""
-        if not isinstance(value, dict | list | tuple):
+        if not isinstance(value, CONTAINERS):
             return self._copy(value, depth)
         outer, self._bounds = self._bounds, bounds_for(value)
         try:
@@ -130,6 +136,15 @@ class Redaction:
         # A secret that the end of the searched part splits may not be recognised, so that end is dropped.
         return self._masked(text[: keep + margin], depth, also, is_whole=False)[:-margin] + CUT
 
+    def name(self, name: str) -> str:
+        """Like `text`, for a text that is likely to come again. If nothing is found in it, that is remembered."""
+        shown = self.text(name)
+        if shown == name and len(name) <= _LONGEST_CLEAN_NAME:
+            if len(self._clean_names) >= _MOST_CLEAN_NAMES:
+                self._clean_names.clear()
+            self._clean_names.add(name)
+        return shown
+
     def taken(self) -> set[str]:
         return set(_leaves(self._taken))
 
@@ -143,11 +158,12 @@ class Redaction:
         quotes = self._spellings_of_taken(longest=MAX_BODY_BYTES)
         if quotes is None:
             return REDACTED
-        self._quotes = quotes
+        # A key that is clean by the rules alone may still be one of the quotes.
+        clean_names, self._clean_names, self._quotes = self._clean_names, set(), quotes
         try:
             return self.value(value, depth=1)
         finally:
-            self._quotes = ()
+            self._clean_names, self._quotes = clean_names, ()
 
     def _spellings_of_taken(self, longest: int) -> set[str] | None:
         """None if the values are too many to look for, or some are not known."""
@@ -181,7 +197,7 @@ class Redaction:
             self.was_cut = True
             self._taken.append(Hidden(value))
             return CUT
-        if not isinstance(value, dict | list | tuple):
+        if not isinstance(value, CONTAINERS):
             return self.value(to_jsonable_python(value, fallback=str, bytes_mode="base64"), depth)
         if len(value) > self._bounds.items:
             self.was_cut = True
@@ -206,18 +222,11 @@ class Redaction:
         for key, item in islice(mapping.items(), self._bounds.items):
             name = str(key)
             secret = len(name) > _LONGEST_NAME or self._names.hides(name, item) or (labelled and name in _LABELLED)
-            shown = name if name in self._clean_keys else self._key(name)
+            shown = name if name in self._clean_names else self.name(name)
             if shown in clean:
                 shown = f"{shown} {len(clean)}"
             clean[shown] = self._mask(item) if secret else self._copy(item, depth)
         return clean
-
-    def _key(self, name: str) -> str:
-        """Rows repeat their keys, so a key in which nothing was found is not searched again."""
-        shown = self.text(name)
-        if shown == name:
-            self._clean_keys.add(name)
-        return shown
 
     def _sequence(self, items: list[Any] | tuple[Any, ...], depth: int) -> list[Any]:
         if len(items) == 2 and isinstance(items[0], str) and is_header_name(items[0]) and self._is_secret(items[0]):
