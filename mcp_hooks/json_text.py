@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from typing import Any
 
 Json = dict[str, Any]
@@ -19,18 +18,3 @@ def to_json(value: Any) -> str:
         return _strict(value)
     except ValueError:
         return _STRING_OR_NON_NUMBER.sub(lambda token: _AS_JSON.get(token[0], token[0]), _lenient(value))
-
-
-def has_only_finite_numbers(value: Any) -> bool:
-    import pydantic_core  # It is imported here, because `--help` loads this module.
-
-    # This encoder is several times as quick on a large value. Without these words in its text, there is no doubt.
-    with suppress(ValueError):
-        text = pydantic_core.to_json(value, inf_nan_mode="constants")
-        if b"Infinity" not in text and b"NaN" not in text:
-            return True
-    try:
-        _strict(value)
-    except ValueError:
-        return False
-    return True

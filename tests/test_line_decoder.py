@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from mcp_hooks.protocol.large_messages import encode
+from mcp_hooks.json_bytes import encode_message
 from mcp_hooks.protocol.line_decoder import LineDecoder
 
 pytestmark = pytest.mark.anyio
@@ -32,4 +32,4 @@ async def test_every_line_arrives_whole_and_only_requests_overtake(sent, may_ove
 
 @pytest.mark.parametrize("text", ["[1e999,-1e999]", '["\\ud83d","NaN"]', f"[{10**30},0.1]", "[" * 300 + "]" * 300])
 def test_what_the_quick_encoder_cannot_write_is_still_written_as_it_came(text):
-    assert encode(json.loads(text)).decode() == text
+    assert encode_message(json.loads(text)).decode() == text

@@ -1,7 +1,6 @@
 """One tool call. What is recorded, what is decided and what runs are all read from the same `Call`."""
 
 import time
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from mcp_hooks.calls.outcomes import Admission
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.models import Source
+from mcp_hooks.ids import new_id
 from mcp_hooks.json_text import Json
 
 
@@ -74,21 +74,22 @@ class Call:
     """The rest of the request, such as `_meta`, which the tool gets as it came."""
     request_id: str | int | None = None
     """The JSON-RPC id of the client's request."""
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    id: str = field(default_factory=new_id)
     started_at: float = field(default_factory=time.time)
     earlier_admission: Admission | None = None
     """For a later round of a call that asked its client for input, how its first round was let through."""
+    names: tuple[str, ...] = field(init=False, repr=False)
+    """The names by which a rule, or another part of the config, can mean this call's tool."""
+
+    def __post_init__(self) -> None:
+        route = self.route
+        names = filter(None, (self.tool, route.alias, route.uncut_name, *route.other_names))
+        object.__setattr__(self, "names", tuple(dict.fromkeys(names)))
 
     @property
     def is_continuation(self) -> bool:
         """Whether an earlier round was let through. A round that only asked for approval was not."""
         return self.earlier_admission is not None and self.earlier_admission.decision != "waiting"
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The names by which a rule, or another part of the config, can mean this call's tool."""
-        route = self.route
-        return tuple(dict.fromkeys(filter(None, (self.tool, route.alias, route.uncut_name, *route.other_names))))
 
     @property
     def identity(self) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """Makes one call of an MCP call that an agent's hook sees first and the proxy second."""
 
 import math
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -71,9 +72,11 @@ class Claims:
         return call
 
     async def _may_exist(self) -> bool:
-        with suppress(OSError):
-            if time.time() - self._marker.stat().st_mtime < LIFE_SECONDS:
-                return True
+        # Without agents' hooks there is no marker, and `access` says so at a fraction of the cost of a failed `stat`.
+        if os.access(self._marker, os.F_OK):
+            with suppress(OSError):
+                if time.time() - self._marker.stat().st_mtime < LIFE_SECONDS:
+                    return True
         # Hooks may be answered on another machine, which only the database can tell.
         if time.monotonic() - self._checked_at > _RECHECK_SECONDS:
             self._checked_at, since = time.monotonic(), times.now() - _SERVED_SECONDS

@@ -26,14 +26,15 @@ class ConversationHistory:
 
     async def note_run(self, call: Call, *, is_awaited: bool) -> None:
         """With `is_awaited`, other processes know of the run before it begins. Otherwise `save` tells them soon."""
-        seen = self._seen_here.setdefault(_key(call), set())
-        self._seen_here.move_to_end(_key(call))
+        key = _key(call)
+        seen = self._seen_here.setdefault(key, set())
+        self._seen_here.move_to_end(key)
         if len(self._seen_here) > _MOST_CONVERSATIONS:
             self._seen_here.popitem(last=False)
         for name in call.names:
             if name not in seen and len(self._unsaved) < _MOST_UNSAVED:
                 seen.add(name[:_LONGEST_NAME])
-                self._unsaved.add((_key(call), name[:_LONGEST_NAME]))
+                self._unsaved.add((key, name[:_LONGEST_NAME]))
         if is_awaited:
             with suppress(StoreError):  # While the database is away, other processes are in doubt, and assume the run.
                 await self.save()

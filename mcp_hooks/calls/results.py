@@ -28,7 +28,7 @@ _SCHEMAS = ("requestedSchema", "tools")
 
 
 def is_listed(call: Call, patterns: Sequence[str]) -> bool:
-    return any(glob(pattern)(name) for pattern in patterns for name in call.names)
+    return bool(patterns) and any(glob(pattern)(name) for pattern in patterns for name in call.names)
 
 
 class ResultRedactor:

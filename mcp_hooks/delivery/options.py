@@ -7,7 +7,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from mcp_hooks.delivery.destinations import FORMATS
 from mcp_hooks.errors import suggest
 from mcp_hooks.events.filters import MAX_PATTERN, Filter, event_names
-from mcp_hooks.json_text import has_only_finite_numbers, to_json
+from mcp_hooks.json_bytes import has_only_finite_numbers
+from mcp_hooks.json_text import to_json
 from mcp_hooks.rates import RateText
 
 _YEAR = 365 * 86400

@@ -1,7 +1,6 @@
 """An event as it is stored, and the one place where events are made."""
 
 import json
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +10,7 @@ from mcp_hooks import times
 from mcp_hooks.events.callers import OPERATOR_OWNER, Caller
 from mcp_hooks.events.models import Payload
 from mcp_hooks.events.trimming import fit
+from mcp_hooks.ids import new_id
 from mcp_hooks.redaction.redactor import Redaction, Redactor
 
 # Names and ids, which filters choose by. A password that is also a server's name must not hide that server's events.
@@ -63,7 +63,7 @@ class EventFactory:
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
         """The redactor is replaced when the config is edited."""
-        self.session = {"session_id": str(uuid.uuid4())}
+        self.session = {"session_id": new_id()}
 
     def session_in(self, cwd: str | None) -> Mapping[str, str]:
         """The common fields for a request that names its own working folder, which is text from outside."""
@@ -89,10 +89,12 @@ class EventFactory:
             redaction = redactor.begin()
         data = {}
         for name, value in vars(payload).items():
-            if name == "error" and value is not None:
-                data[name] = redaction.error(value)
-            elif value is not None:
-                data[name] = value if name in _OWN_FIELDS else redaction.value(value, depth=1)
+            if value is None:
+                continue
+            if name in _OWN_FIELDS:
+                data[name] = value
+            else:
+                data[name] = redaction.error(value) if name == "error" else redaction.value(value, depth=1)
         data |= session or self.session
         return self._finish(payload.event, data, redaction, caller, _owner(payload, caller))
 
@@ -109,7 +111,7 @@ class EventFactory:
         if redaction.was_cut:
             data["truncated"], redaction.was_cut = True, False
         data, text = fit(data)
-        event = Event(str(uuid.uuid4()), name, times.now(), text, owner)
+        event = Event(new_id(), name, times.now(), text, owner)
         event.data = data
         return event
 

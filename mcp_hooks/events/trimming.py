@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-from mcp_hooks.json_text import to_json
+from mcp_hooks.json_bytes import encode_event
 from mcp_hooks.limits import CUT, MAX_BODY_BYTES
 from mcp_hooks.redaction.bounds import STEPS
 
@@ -13,8 +13,7 @@ _LEAST_FIELDS = 64
 
 def fit(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """Return the data and its JSON. Data that is too large is truncated, and marked as such."""
-    # Half a surrogate pair has no UTF-8 form, and becomes a question mark.
-    encoded = to_json(data).encode(errors="replace")
+    encoded = encode_event(data)
     for characters, items in STEPS:
         if len(encoded) <= _MAX_DATA_BYTES:
             break
@@ -22,7 +21,7 @@ def fit(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
         fields = islice(data.items(), max(items, _LEAST_FIELDS))
         data = {name[:characters]: _shrink(value, characters, items) for name, value in fields}
         data |= stamps | {"truncated": True}
-        encoded = to_json(data).encode(errors="replace")
+        encoded = encode_event(data)
     return data, encoded.decode()
 
 

@@ -14,7 +14,7 @@ from mcp_hooks.json_text import Json
 _MAX_PAGES = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kind:
     """One of the four things that a server lists, and where to find its parts in a listing."""
 

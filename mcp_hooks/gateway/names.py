@@ -2,22 +2,33 @@
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from mcp import InvalidUriTemplate, UriTemplate
 
+from mcp_hooks.calls.call import Route
 from mcp_hooks.gateway.listings import Kind
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.json_text import Json
 from mcp_hooks.tool_names import public_name, with_hash
 
 
-class Offer(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UpstreamRoute(Route):
+    """The route to a tool of an upstream server."""
+
+    upstream: Upstream
+
+
+@dataclass(frozen=True)
+class Offer:
     """A tool, prompt or resource of an upstream, with its name there and its entry in that upstream's listing."""
 
     upstream: Upstream
     original: str
     item: Json
+    may_be_renamed: bool
 
     @property
     def alias(self) -> str:
@@ -27,6 +38,19 @@ class Offer(NamedTuple):
     @property
     def uncut_name(self) -> str:
         return public_name(f"{self.upstream.prefix}_{self.original}" if self.upstream.prefix else self.original)
+
+    @cached_property
+    def route(self) -> UpstreamRoute:
+        """Where the calls of this tool go."""
+        return UpstreamRoute(
+            source="proxied",
+            server=self.upstream.name,
+            name_at_server=self.original,
+            definition=self.item,
+            folders=self.upstream.folders,
+            uncut_name=self.uncut_name if self.may_be_renamed else None,
+            upstream=self.upstream,
+        )
 
 
 def _needs_change(name: str, longest: int) -> bool:
@@ -38,7 +62,10 @@ def offers(
 ) -> dict[str, Offer]:
     """Assign public names. In a clash, mcp-hooks' own name wins, then an unchanged name, then the config's order."""
     wanted = [
-        (f"{upstream.prefix}_{original}" if rename and upstream.prefix else original, Offer(upstream, original, item))
+        (
+            f"{upstream.prefix}_{original}" if rename and upstream.prefix else original,
+            Offer(upstream, original, item, rename),
+        )
         for upstream in upstreams
         for original, item in upstream.listings[kind].items.items()
     ]

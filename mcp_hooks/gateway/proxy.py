@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, cast
 
 from mcp import MCPError
@@ -24,7 +23,7 @@ from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.forwarding import Forwarder
 from mcp_hooks.gateway.link import Hello
 from mcp_hooks.gateway.listings import KINDS, PROMPTS, TOOLS, Kind
-from mcp_hooks.gateway.names import Offer
+from mcp_hooks.gateway.names import Offer, UpstreamRoute
 from mcp_hooks.gateway.resource_updates import ResourceUpdates
 from mcp_hooks.gateway.supervisor import Supervisor
 from mcp_hooks.gateway.upstream import Upstream
@@ -37,13 +36,6 @@ from mcp_hooks.protocol.tool_messages import outcome_of
 from mcp_hooks.tasks import Tasks
 
 _DISCOVER_SECONDS = 7  # The SDK's client gives up on server/discover after 10 s.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class UpstreamRoute(Route):
-    """The route to a tool of an upstream server."""
-
-    upstream: Upstream
 
 
 class Proxy:
@@ -99,7 +91,7 @@ class Proxy:
         """Find where a tool call goes. Raises MCPError if it goes nowhere."""
         self.introduce(ctx)
         if offer := await self.directory.find(TOOLS, name):
-            return self._route_to(offer)
+            return offer.route
         # A wrapped server may have tools that it does not list. But it may also ignore letter case in a tool's name.
         if self._wrapped and not lookalikes.lookalike_among(name, self.directory.offers[TOOLS]):
             return UpstreamRoute(
@@ -109,21 +101,10 @@ class Proxy:
 
     def route_of_listed(self, tool: Json) -> Route:
         if offer := self.directory.offers[TOOLS].get(tool["name"]):
-            return self._route_to(offer)
+            return offer.route
         # A wrapped server that declares no tools answers `tools/list` itself, and its calls have such a route.
         return Route(
             source="unknown", server=self._wrapped.name if self._wrapped else None, name_at_server=tool["name"]
-        )
-
-    def _route_to(self, offer: Offer) -> UpstreamRoute:
-        return UpstreamRoute(
-            source="proxied",
-            server=offer.upstream.name,
-            name_at_server=offer.original,
-            definition=offer.item,
-            folders=offer.upstream.folders,
-            uncut_name=None if self._wrapped else offer.uncut_name,
-            upstream=offer.upstream,
         )
 
     def _is_withheld(self, name: str) -> bool:
@@ -138,7 +119,7 @@ class Proxy:
 
     def reserve(self, route: Route) -> AbstractContextManager[None]:
         assert isinstance(route, UpstreamRoute)
-        return route.upstream.reserved()
+        return route.upstream.reservations
 
     async def execute(self, call: Call, ctx: Context, call_next: CallNext) -> Ran:
         """Send a call to the upstream of its route. `ctx` only gives the way back to the client."""

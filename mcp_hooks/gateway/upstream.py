@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -41,6 +41,19 @@ _DRAIN_SECONDS = 5  # How long an expired session's open requests may take to ge
 _SUSPECT_ERRORS = (ConnectionClosedError, SessionRefusedError)
 
 
+class Reservations:
+    """Counts the calls that are routed to an upstream. It keeps running for them, even if a config edit replaces it."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+
+
 class Upstream:
     """One entry of `servers`, through all its connections. A config edit of the entry makes a new `Upstream`."""
 
@@ -70,6 +83,7 @@ class Upstream:
         self.tasks = Tasks()
         self.in_flight = RequestsInFlight(clients)
         self.watches = Watches(self.tasks)
+        self.reservations = Reservations()
         self.entry = entry
         self.folders = folders_of(entry)
         self._protocol: str = entry.protocol
@@ -82,7 +96,6 @@ class Upstream:
         self._refreshing: dict[Kind, asyncio.Task[MCPError | None]] = {}
         self._tools_listed_on: Link | None = None
         self._restart_at = 0.0
-        self._reservations = 0
         self._connections = 0
         self._greeted: Link | None = None
         """The connection that has begun its handshake, until `greet_again` drops it."""
@@ -149,18 +162,9 @@ class Upstream:
             self._greeted.scope.cancel()
             self._greeted, self.link, self.listed = None, None, False
 
-    @contextmanager
-    def reserved(self) -> Iterator[None]:
-        """Keeps this upstream running for a call that was routed to it, even if a config edit replaces it meanwhile."""
-        self._reservations += 1
-        try:
-            yield
-        finally:
-            self._reservations -= 1
-
     @property
     def is_idle(self) -> bool:
-        return not self._reservations and self.in_flight.is_empty
+        return not self.reservations.count and self.in_flight.is_empty
 
     async def until(self, condition: Callable[[], object], seconds: float | None) -> None:
         with anyio.move_on_after(seconds):
@@ -173,7 +177,7 @@ class Upstream:
 
     async def connected(self) -> Link:
         """Return the connection, waiting briefly if a restart is imminent. Raises MCPError if the upstream is down."""
-        if self.is_remembered:
+        if self.link is None and self.is_remembered:
             await self.until(lambda: self.link or self.failure, None)
         if self.link and self.link.expired.is_set():
             return await self._successor_of(self.link)

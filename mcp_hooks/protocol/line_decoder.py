@@ -1,9 +1,9 @@
 """Decodes a pipe's lines. A large one is decoded in a thread, while the small requests behind it go ahead."""
 
 import asyncio
-import json
 from typing import Any, NamedTuple
 
+from mcp_hooks import json_bytes
 from mcp_hooks.protocol.large_messages import LARGE_BYTES, decode_in_thread
 from mcp_hooks.protocol.pipes import read_line
 
@@ -32,23 +32,20 @@ class LineDecoder:
         """The read of the line after a large one, until that line is taken."""
 
     async def next(self) -> Line:
-        try:
-            return await self._next()
-        except asyncio.CancelledError:
-            for task in filter(None, (self._decoding, self._reading)):
-                task.cancel()
-            raise
-
-    async def _next(self) -> Line:
         if self._decoding is None:
             reading, self._reading = self._reading, None
             text, end = await (reading or read_line(self._reader, self._limit))
             if len(text) < LARGE_BYTES:
                 return _decode(text, end)
             self._decoding = asyncio.create_task(_decode_large(text))
-        if self._may_overtake and (request := await self._request_behind(self._decoding)):
-            return request
-        line = await self._decoding
+        try:
+            if self._may_overtake and (request := await self._request_behind(self._decoding)):
+                return request
+            line = await self._decoding
+        except asyncio.CancelledError:
+            for task in filter(None, (self._decoding, self._reading)):
+                task.cancel()
+            raise
         self._decoding = None
         return line
 
@@ -66,7 +63,7 @@ class LineDecoder:
 
 def _decode(text: bytes, end: bytes | None) -> Line:
     try:
-        return Line(text, end, None if end else json.loads(text.decode(errors="replace")), True)
+        return Line(text, end, None if end else json_bytes.decode(text), True)
     except (ValueError, RecursionError):
         return Line(text, end, None, False)
 

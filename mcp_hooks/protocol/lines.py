@@ -9,8 +9,9 @@ from typing import Any
 
 from mcp_types import INVALID_REQUEST, PARSE_ERROR, RequestId
 
+from mcp_hooks.json_bytes import encode_message
 from mcp_hooks.json_text import Json
-from mcp_hooks.protocol import large_messages, unreadable
+from mcp_hooks.protocol import unreadable
 from mcp_hooks.protocol.eras import ENDLESS_METHODS
 from mcp_hooks.protocol.line_decoder import LineDecoder
 from mcp_hooks.protocol.outbox import Outbox, Outgoing
@@ -32,7 +33,7 @@ OnRejected = Callable[[Json, str], Awaitable[None]]
 
 def encode(message: Json) -> bytes:
     """Every message that is sent is encoded here, as a whole line."""
-    return large_messages.encode({"jsonrpc": "2.0"} | message) + b"\n"
+    return encode_message({"jsonrpc": "2.0"} | message) + b"\n"
 
 
 def _failure(request_id: RequestId | None, code: int, reason: str) -> Json:
@@ -92,11 +93,11 @@ class Lines:
             line, end, message, is_json = await self._decoder.next()
             if not line:
                 return None
+            if _is_well_formed(message):
+                return message, len(line)
             code = INVALID_REQUEST if is_json or end else PARSE_ERROR
             received: Json | Batch | None
-            if _is_well_formed(message):
-                received = message
-            elif isinstance(message, list) and (not self._to_upstream or any(map(_is_well_formed, message))):
+            if isinstance(message, list) and (not self._to_upstream or any(map(_is_well_formed, message))):
                 received = await self._open_batch(message)
             else:
                 received = await self._reject(line, end or line[-EDGE_BYTES:], code, TOO_LARGE if end else _MALFORMED)
@@ -165,7 +166,9 @@ class Lines:
 
     def write_request(self, request_id: int, method: str, params: object) -> Outgoing:
         # The method goes last, so that `withdraw_request` can still change it when the rest is half written.
-        message = {"id": request_id} | ({"params": params} if params else {}) | {"method": method}
+        message = {"id": request_id, "params": params, "method": method}
+        if not params:
+            del message["params"]
         return self.outbox.put(encode(message))
 
     def withdraw_request(self, request: Outgoing) -> bool:

@@ -22,7 +22,7 @@ from mcp.shared.jsonrpc_dispatcher import (
     progress_token_from_params,
 )
 from mcp.shared.transport_context import TransportContext
-from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, REQUEST_TIMEOUT, RequestId
+from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, REQUEST_TIMEOUT, ProgressToken, RequestId
 
 from mcp_hooks.json_text import Json
 from mcp_hooks.logs import log
@@ -49,9 +49,13 @@ class _Inbound:
 
     def __init__(self, peer: "Peer", message: Json) -> None:
         self.request_id: RequestId | None = message.get("id")
-        self.progress_token = progress_token_from_params(message.get("params"))
         self.ended = False
+        self._params = message.get("params")
         self._peer = peer
+
+    @property
+    def progress_token(self) -> ProgressToken | None:
+        return progress_token_from_params(self._params)
 
     @cached_property
     def cancel_requested(self) -> anyio.Event:
@@ -97,22 +101,22 @@ class Peer:
         """The requests that are not answered yet, with their methods."""
 
     async def send_raw_request(self, method: str, params: Params, opts: CallOptions | None = None) -> Json:
-        request_id, opts = next(self._ids), opts or {}
+        opts = opts or {}
+        if (seconds := opts.get("timeout")) is not None:
+            return await self._send_with_timeout(method, params, opts, seconds)
+        request_id = next(self._ids)
         waiting = self._awaited[request_id] = asyncio.get_running_loop().create_future()
         request = answer = None
         try:
-            async with asyncio.timeout(opts.get("timeout")):
-                if not await self._lines.wait_for_room():
-                    raise MCPError(INTERNAL_ERROR, f"{self._name} {_NOT_READING}")
-                if not self._closed:
-                    request = self._lines.write_request(request_id, method, params)
-                    answer = None if self._lines.outbox.closed else await waiting
-        except (TimeoutError, asyncio.CancelledError) as error:
+            if self._lines.outbox.is_behind and not await self._lines.wait_for_room():
+                raise MCPError(INTERNAL_ERROR, f"{self._name} {_NOT_READING}")
+            if not self._closed:
+                request = self._lines.write_request(request_id, method, params)
+                answer = None if self._lines.outbox.closed else await waiting
+        except asyncio.CancelledError:
             was_sent = request is not None and not self._lines.withdraw_request(request)
             if was_sent and opts.get("cancel_on_abandon", True):
                 self._lines.write(_message("notifications/cancelled", {"requestId": request_id}))
-            if isinstance(error, TimeoutError):
-                raise RequestTimeoutError(REQUEST_TIMEOUT, f"Request {method!r} timed out") from None
             raise
         finally:
             del self._awaited[request_id]
@@ -122,6 +126,15 @@ class Peer:
             raise MCPError(answer["error"]["code"], answer["error"]["message"], answer["error"].get("data"))
         result: Json = answer["result"]
         return result
+
+    async def _send_with_timeout(self, method: str, params: Params, opts: CallOptions, seconds: float) -> Json:
+        untimed = opts.copy()
+        del untimed["timeout"]
+        try:
+            async with asyncio.timeout(seconds):
+                return await self.send_raw_request(method, params, untimed)
+        except TimeoutError:
+            raise RequestTimeoutError(REQUEST_TIMEOUT, f"Request {method!r} timed out") from None
 
     async def notify(self, method: str, params: Params, opts: CallOptions | None = None) -> None:
         await self._lines.send(_message(method, params))

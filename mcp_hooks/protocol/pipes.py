@@ -112,6 +112,8 @@ async def read_line(reader: asyncio.StreamReader, limit: int) -> tuple[bytes, by
             part, ended = end.partial, True
         except ConnectionError:
             part, ended = b"", True
+        if ended and not parts and len(part) <= limit:
+            return part, None
         parts.append(part)
         size += len(part)
         if size > limit + 1:

@@ -51,6 +51,7 @@ class HookedServer:
         self._backend = backend
         backend.join(runtime.gate, runtime.operations.tool_changes)
         runtime.config.follow(self._follow_edit)
+        server.middleware.append(self)
         if add_tools:
             catalogue, operations = runtime.catalogue, runtime.operations
             subscription_tools = SubscriptionTools(catalogue, operations.subscriptions, operations.deliveries)
@@ -58,7 +59,6 @@ class HookedServer:
             server.middleware.append(
                 EventsExtension(server, runtime.config, catalogue, operations.feed, operations.event_webhooks)
             )
-        server.middleware.append(self)
         server.middleware.append(ReadRecorder(runtime.config, runtime.emitter, runtime.conversations, backend))
 
     @asynccontextmanager

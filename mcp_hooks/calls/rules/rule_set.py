@@ -63,6 +63,7 @@ class RuleSet:
 
     def __init__(self, permissions: Permissions, server_limits: Sequence[Rule] = ()) -> None:
         self._permissions = permissions
+        self._default = Decision(permissions.default)
         listed = permissions.rules if isinstance(permissions.rules, list) else []
         self.rules = [
             CompiledRule(place, rule) for rules in (server_limits, listed) for place, rule in enumerate(rules)
@@ -89,6 +90,8 @@ class RuleSet:
         return found
 
     async def decide(self, call: Call, lookups: Lookups) -> Decision:
+        if not self.rules:
+            return self._unless_left_to_proxy(call, self._last_word(call), None)
         search, fields = _Search(), Fields(call)
         rules, shortlist = self._shortlisted(call)
         for place in shortlist.places(fields):
@@ -143,8 +146,9 @@ class RuleSet:
         return decision
 
     def _last_word(self, call: Call) -> Decision:
-        rules, default = self._permissions.rules, Decision(self._permissions.default)
-        return default if isinstance(rules, list) else decide_by_name(rules, *call.names) or default
+        rules = self._permissions.rules
+        by_name = decide_by_name(rules, *call.names) if rules and isinstance(rules, dict) else None
+        return by_name or self._default
 
 
 class _Search:
