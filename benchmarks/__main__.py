@@ -54,7 +54,7 @@ async def main(engine, chosen):
             figures = await proxies.compare(bench) if "proxies" in chosen else None
             print("\n| Measure | Result | Target |\n|---|---|---|")
             if figures:
-                proxies.report_ratios(figures)
+                proxies.report_ratios(figures, engine)
             for name in PARTS:
                 if name in chosen:
                     await PARTS[name](bench)

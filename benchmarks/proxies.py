@@ -7,6 +7,7 @@ import time
 from statistics import median
 
 from benchmarks.bench import ARGUMENTS, CHILD, PROGRAMS, cpu_seconds, peak_megabytes, report
+from benchmarks.http_pipeline import HttpPipeline
 from tests.support.pipeline import Pipeline
 from tests.support.project import COMMAND, ROOT
 
@@ -14,6 +15,7 @@ ROUNDS = 5
 IN_FLIGHT = 16
 WARM_UP, ONE_BY_ONE, UNDER_LOAD = 320, 500, 4000
 OURS, PLAIN, FASTMCP = "mcp-hooks", "plain SDK proxy", "FastMCP proxy"
+OURS_HTTP, PLAIN_HTTP = f"{OURS}, over HTTP", f"{PLAIN}, over HTTP"
 
 
 async def calls(server, count, at_once):
@@ -31,9 +33,11 @@ async def calls(server, count, at_once):
     return taken
 
 
-async def one_round(bench, command, sends):
+async def one_round(bench, name, command):
+    sends, is_http = name in (OURS, OURS_HTTP), name in (OURS_HTTP, PLAIN_HTTP)
+    under_load = UNDER_LOAD // 4 if is_http else UNDER_LOAD  # HTTP is several times slower.
     start = time.monotonic()
-    server = await Pipeline.start(command, stderr=subprocess.DEVNULL)
+    server = await (HttpPipeline if is_http else Pipeline).start(command, stderr=subprocess.DEVNULL)
     assert "echo" in [tool["name"] for tool in (await server.request("tools/list", {}))["result"]["tools"]]
     ready = time.monotonic() - start
     await calls(server, WARM_UP, IN_FLIGHT)
@@ -41,11 +45,11 @@ async def one_round(bench, command, sends):
     single = median(await calls(server, ONE_BY_ONE, 1))
     await bench.arrivals(ONE_BY_ONE * sends)
     start = time.monotonic()
-    await calls(server, UNDER_LOAD, IN_FLIGHT)
-    end = max([time.monotonic(), *await bench.arrivals(UNDER_LOAD * sends)])
+    await calls(server, under_load, IN_FLIGHT)
+    end = max([time.monotonic(), *await bench.arrivals(under_load * sends)])
     memory = peak_megabytes(server.process.pid)
     await server.stop()
-    return UNDER_LOAD / (end - start), single * 1000, ready, memory
+    return under_load / (end - start), single * 1000, ready, memory
 
 
 async def compare(bench):
@@ -54,10 +58,10 @@ async def compare(bench):
         PLAIN: [sys.executable, PROGRAMS / "sdk_proxy.py", *CHILD],
         FASTMCP: [ROOT / ".venv/fastmcp/bin/python", PROGRAMS / "fastmcp_proxy.py", *CHILD],
         OURS: bench.project().serve,
+        PLAIN_HTTP: [sys.executable, PROGRAMS / "sdk_proxy.py", *CHILD, "--port"],
+        OURS_HTTP: [*bench.project().serve, "--http", "--port"],
     }
-    rounds = [
-        {name: await one_round(bench, command, name == OURS) for name, command in ways.items()} for _ in range(ROUNDS)
-    ]
+    rounds = [{name: await one_round(bench, name, command) for name, command in ways.items()} for _ in range(ROUNDS)]
     figures = {name: [median(each[name][column] for each in rounds) for column in range(4)] for name in ways}
     print(
         "| Way to the child | Calls a second | Median call | First `tools/list` | Peak memory |\n|---|---|---|---|---|"
@@ -67,13 +71,19 @@ async def compare(bench):
     return figures
 
 
-def report_ratios(figures):
+def report_ratios(figures, engine):
     ours, plain = figures[OURS], figures[PLAIN]
-    report("calls a second, against the plain SDK proxy", f"{ours[0] / plain[0]:.2f} times", "1 or more")
+    least_rate, longest_call = {"sqlite": (4, 0.7), "postgres": (2, 2)}[engine]
+    report("calls a second, against the plain SDK proxy", f"{ours[0] / plain[0]:.2f} times", f"{least_rate} or more")
     report("calls a second, against FastMCP's proxy", f"{ours[0] / figures[FASTMCP][0]:.2f} times", "2 or more")
-    report("median call, against the plain SDK proxy", f"{ours[1] / plain[1]:.2f} times", "1.1 or less")
-    report("first `tools/list`, against the plain SDK proxy", f"{ours[2] / plain[2]:.2f} times", "1.5 or less")
-    report("peak memory", f"{ours[3]:.0f} MB", "under 110")
+    report("median call, against the plain SDK proxy", f"{ours[1] / plain[1]:.2f} times", f"{longest_call} or less")
+    # The floors for the start and for memory are SQLite's, because PostgreSQL's driver adds to both.
+    latest_listing, most_memory = ("1.15 or less", "95 or less") if engine == "sqlite" else ("", "")
+    report("first `tools/list`, against the plain SDK proxy", f"{ours[2] / plain[2]:.2f} times", latest_listing)
+    report("peak memory", f"{ours[3]:.0f} MB", most_memory)
+    ours, plain = figures[OURS_HTTP], figures[PLAIN_HTTP]
+    report("over HTTP: calls a second, against the plain SDK proxy", f"{ours[0] / plain[0]:.2f} times")
+    report("over HTTP: median call, against the plain SDK proxy", f"{ours[1] / plain[1]:.2f} times")
 
 
 async def at_rest(bench):
