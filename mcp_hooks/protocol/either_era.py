@@ -7,7 +7,7 @@ from mcp.server import Server
 from mcp.server.connection import Connection
 from mcp.server.runner import ServerRunner
 from mcp.shared.dispatcher import DispatchContext, Outbound
-from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
+from mcp.shared.inbound import InboundLadderRejection, InboundModernRoute, classify_inbound_request
 from mcp_types import INVALID_REQUEST, PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -28,6 +28,8 @@ class EitherEra:
         self._on_rejected_call = on_rejected_call
         self._legacy = ServerRunner(server, Connection.for_loop(client), None)
         self._modern: bool | None = None
+        self._latest_modern: tuple[InboundModernRoute, ServerRunner[Any]] | None = None
+        """A modern client repeats its envelope in each request, and the same envelope need not be validated again."""
 
     async def on_request(self, inbound: DispatchContext[Any], method: str, params: Params) -> Json:
         try:
@@ -58,8 +60,10 @@ class EitherEra:
         if isinstance(route, InboundLadderRejection):
             raise MCPError(route.code, route.message, route.data)
         self._choose_era(method, modern=True)
-        connection = Connection.from_envelope(route.protocol_version, route.client_info, route.client_capabilities)
-        return ServerRunner(self._server, connection, None)
+        if self._latest_modern is None or self._latest_modern[0] != route:
+            connection = Connection.from_envelope(route.protocol_version, route.client_info, route.client_capabilities)
+            self._latest_modern = route, ServerRunner(self._server, connection, None)
+        return self._latest_modern[1]
 
     def _choose_era(self, method: str, *, modern: bool) -> None:
         """A client may probe with `server/discover` or `ping`, and then go on in either era."""
