@@ -11,7 +11,7 @@ from tests.support.project import plain
 
 # The SDK itself imports starlette, uvicorn and httpx2, so they cannot be on this list.
 HEAVY = {
-    *("aiohttp", "filelock", "jinja2", "jsonschema", "prometheus_client", "psycopg", "rich", "tomlkit"),
+    *("aiohttp", "filelock", "jinja2", "jsonschema", "jwt", "prometheus_client", "psycopg", "rich", "tomlkit"),
     *("tree_sitter", "tree_sitter_bash", "yaml", "mcp_hooks.console", "mcp_hooks.server.http"),
 }
 
