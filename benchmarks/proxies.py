@@ -14,6 +14,7 @@ from tests.support.project import COMMAND, ROOT
 ROUNDS = 5
 IN_FLIGHT = 16
 WARM_UP, ONE_BY_ONE, UNDER_LOAD = 320, 500, 4000
+UNDER_HTTP_LOAD = 75 * IN_FLIGHT  # HTTP is several times slower, and the callers must share the calls evenly.
 OURS, PLAIN, FASTMCP = "mcp-hooks", "plain SDK proxy", "FastMCP proxy"
 OURS_HTTP, PLAIN_HTTP = f"{OURS}, over HTTP", f"{PLAIN}, over HTTP"
 
@@ -35,7 +36,7 @@ async def calls(server, count, at_once):
 
 async def one_round(bench, name, command):
     sends, is_http = name in (OURS, OURS_HTTP), name in (OURS_HTTP, PLAIN_HTTP)
-    under_load = UNDER_LOAD // 4 if is_http else UNDER_LOAD  # HTTP is several times slower.
+    under_load = UNDER_HTTP_LOAD if is_http else UNDER_LOAD
     start = time.monotonic()
     server = await (HttpPipeline if is_http else Pipeline).start(command, stderr=subprocess.DEVNULL)
     assert "echo" in [tool["name"] for tool in (await server.request("tools/list", {}))["result"]["tools"]]
