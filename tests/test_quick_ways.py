@@ -91,6 +91,14 @@ def test_a_key_that_a_gentler_search_left_alone_is_still_masked_by_the_full_one(
     assert redactor.text(key) == f"password={REDACTED}"
 
 
+def test_a_name_that_was_clean_is_masked_once_it_is_learnt_as_a_secret():
+    redactor = Redactor(allow_keys=["echo:token"])
+    redactors = [redactor, redactor.for_tool("echo", None)]
+    assert [each.text("tangerine") for each in redactors] == ["tangerine"] * 2
+    redactor.learn("tangerine")
+    assert [each.text("tangerine") for each in redactors] == [REDACTED] * 2
+
+
 def test_the_clean_names_that_a_redactor_remembers_are_bounded():
     redactor = Redactor()
     redactor.begin().value({f"column {n}": n for n in range(10_000)} | {"long " * 20: 0})

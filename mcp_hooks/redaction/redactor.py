@@ -90,6 +90,8 @@ class Redactor:
         """Also mask a secret that no config holds, such as an access token. Only the latest ones are kept."""
         if len(secret) >= _SHORTEST_CONFIG_SECRET and secret not in self.finder.learnt:
             self.finder.learnt.append(secret)
+            for redactor in (self, *self._variants.values()):
+                redactor.clean_names.clear()
 
     def begin(self, *, show_lengths: bool = False, known_only: bool = False) -> "Redaction":
         """`known_only` is for a person's own words, in which "key: x" is a phrase and not a secret."""
