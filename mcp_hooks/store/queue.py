@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mcp_hooks import times
 from mcp_hooks.events.event import Event
+from mcp_hooks.ids import new_id
 from mcp_hooks.json_text import to_json
 from mcp_hooks.store import breakers, deliveries, log, subscriptions
 from mcp_hooks.store.cursors import Cursor
@@ -61,7 +61,7 @@ def add(tx: Tx, wanted: Sequence[tuple[str, int]]) -> None:
     """Queue a delivery for each pair of subscription id and event position."""
     now = times.now()
     rows = [
-        {"subscription_id": subscription_id, "event_seq": seq, "correlation_id": str(uuid.uuid4()), "now": now}
+        {"subscription_id": subscription_id, "event_seq": seq, "correlation_id": new_id(), "now": now}
         for subscription_id, seq in wanted
     ]
     tx.run_each("insert_delivery", rows)
