@@ -14,8 +14,7 @@ CREATE TABLE arrivals (
     postponed JSON                        -- for each owner, the ids of the subscriptions that may want the event
 ) WITH (vacuum_truncate = off);           -- Truncating would lock the writers out.
 
--- Planning its main statement anew each time would take longer than running it.
-CREATE FUNCTION number_arrivals(process TEXT) RETURNS void LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+CREATE FUNCTION number_arrivals(process TEXT) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     log state;
     counts JSON;
