@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from mcp_hooks import times
 from mcp_hooks.events.event import Event
-from mcp_hooks.json_text import to_json
+from mcp_hooks.json_bytes import encode_event
 from mcp_hooks.store import log
 from mcp_hooks.store.database import Tx
 from mcp_hooks.store.queue import Matches
@@ -32,5 +32,5 @@ def add(tx: Tx, events: Sequence[Event], matches: Sequence[Matches], revision: s
         }
         for event, matched in zip(events, matches, strict=True)
     ]
-    tx.run_last("insert_arrivals", rows=to_json(rows), now=times.now(), revision=revision)
+    tx.run_last("insert_arrivals", rows=encode_event(rows).decode(), now=times.now(), revision=revision)
     tx.has_arrivals = True

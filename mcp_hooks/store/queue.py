@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from mcp_hooks import times
 from mcp_hooks.events.event import Event
 from mcp_hooks.ids import new_id
-from mcp_hooks.json_text import to_json
+from mcp_hooks.json_bytes import encode_event
 from mcp_hooks.store import breakers, deliveries, log, subscriptions
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Row, Tx
@@ -219,7 +219,7 @@ def log_attempts(tx: Tx, attempts: Sequence[Row]) -> None:
     if tx.engine == "sqlite":
         tx.run_each("insert_attempts", attempts)
     elif attempts:
-        tx.run("insert_attempts", rows=to_json(attempts))
+        tx.run("insert_attempts", rows=encode_event(attempts).decode())
 
 
 def acknowledge(tx: Tx, ids: list[int]) -> int:
