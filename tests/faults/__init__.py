@@ -1,1 +1,1 @@
-"""Calls through three processes while they are killed, the database fails and the receiver misbehaves."""
+"""Calls through three processes while they are killed and suspended, the database fails and the receiver misbehaves."""
