@@ -1,6 +1,7 @@
 """Sends a request to a target that the guard has allowed, directly or through the proxy."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -45,11 +46,18 @@ class Connections:
 
     @asynccontextmanager
     async def post(
-        self, endpoint: Endpoint, headers: Mapping[str, str], body: bytes, *, trusted: bool, timeout: float
+        self,
+        endpoint: Endpoint,
+        headers: Mapping[str, str],
+        body: bytes,
+        *,
+        trusted: bool,
+        timeout: float,
+        send_by: float = math.inf,
     ) -> AsyncIterator["Response"]:
         """POST `body` and yield the response. The caller must enforce `timeout` on the whole exchange.
 
-        Raises AddressRefused or NetworkFault.
+        Nothing is sent after the Unix time `send_by`. Raises AddressRefused or NetworkFault.
         """
         settings, url, now = self._settings(), endpoint.parsed, time.monotonic()
         # After an edit of the proxy or the authorities, requests take new pools, and the old ones close when idle.
@@ -65,7 +73,7 @@ class Connections:
                 guard, has_proxy = settings.guard.as_subscribed(endpoint.loopback), settings.network.proxy is not None
                 route.pool.aim_at(await choose_targets(guard, url, trusted=trusted, has_proxy=has_proxy))
                 route.checked_until, route.checked_by = now + _REMEMBER_SECONDS, settings.guard
-            response = await route.pool.post(headers, body, timeout)
+            response = await route.pool.post(headers, body, timeout, send_by)
             try:
                 yield response
             finally:

@@ -5,6 +5,7 @@ aiohttp connects, tunnels, and writes and parses the messages. Its `ClientSessio
 """
 
 import asyncio
+import time
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import NamedTuple
@@ -86,7 +87,7 @@ class Pool:
         preferred = next(iter(self._ways), None)
         self._ways = {target: self._way_to(target) for target in sorted(targets, key=lambda each: each != preferred)}
 
-    async def post(self, headers: Mapping[str, str], body: bytes, timeout: float) -> Response:
+    async def post(self, headers: Mapping[str, str], body: bytes, timeout: float, send_by: float) -> Response:
         """`timeout` is shared out among the targets for connecting. The caller enforces it on the whole exchange."""
         untried = list(self._ways.items())
         while True:
@@ -100,7 +101,7 @@ class Pool:
                 if target in self._ways:
                     self._ways[target] = self._ways.pop(target)
         try:
-            return await self._exchange(connection, way, headers, body)
+            return await self._exchange(connection, way, headers, body, send_by)
         except BaseException:
             connection.close()
             raise
@@ -137,7 +138,9 @@ class Pool:
         except aiohttp.ClientHttpProxyError as error:
             raise _NoTunnel(proxy_refusal(error.status)) from None
 
-    async def _exchange(self, connection: Connection, way: _Way, headers: Mapping[str, str], body: bytes) -> Response:
+    async def _exchange(
+        self, connection: Connection, way: _Way, headers: Mapping[str, str], body: bytes, send_by: float
+    ) -> Response:
         protocol = connection.protocol
         assert protocol is not None
         protocol.set_response_params(
@@ -150,6 +153,8 @@ class Pool:
         all_headers.update({**headers, **way.login, "Content-Length": str(len(body))})
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(way.request_line, all_headers)
+        if time.time() > send_by:  # The head is only buffered so far, so this is the last moment to hold back.
+            raise NetworkFault("the process was held up for too long before it could send the request")
         await writer.write(body, drain=False)  # A receiver may refuse a large body before it has read it.
         head, content = await protocol.read()
         while HTTPStatus.CONTINUE <= head.code < HTTPStatus.OK and head.code != HTTPStatus.SWITCHING_PROTOCOLS:

@@ -1,6 +1,7 @@
 """One attempt: format, sign, POST, and judge the answer."""
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from mcp_hooks.delivery.guard import AddressRefused
 from mcp_hooks.delivery.network_faults import NetworkFault
 from mcp_hooks.delivery.outcome import MAX_RETRY_AFTER, Outcome
 from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.store import queue
 from mcp_hooks.store.deliveries import Delivery
 
 MAX_REPLY_BYTES = 64 * 1024
@@ -19,7 +21,16 @@ MAX_REPLY_BYTES = 64 * 1024
 
 async def attempt(connections: Connections, subscription: Subscription, batch: Sequence[Delivery]) -> list[Outcome]:
     """Send deliveries that fit in one request. Returns a verdict for each."""
-    return await subscription.format.send(subscription, batch, partial(post, connections, subscription))
+    send = partial(post, connections, subscription, send_by=_latest_send(subscription, batch[0]))
+    return await subscription.format.send(subscription, batch, send)
+
+
+def _latest_send(subscription: Subscription, claimed: Delivery) -> float:
+    """While a process is suspended its lease runs out, and another worker may send this delivery and later ones."""
+    if not subscription.options.ordered:
+        return math.inf
+    # A claimed delivery is due when its lease ends. A running worker renews that, and may take its timeout to connect.
+    return claimed.due_at + max(0, subscription.timeout - queue.LEASE_SECONDS)
 
 
 async def post(
@@ -30,6 +41,7 @@ async def post(
     *,
     needs_reply: bool = False,
     path: str = "",
+    send_by: float = math.inf,
 ) -> Outcome:
     assert subscription.endpoint
     endpoint = subscription.endpoint.below(path) if path else subscription.endpoint
@@ -37,7 +49,12 @@ async def post(
     timeout = subscription.timeout
     decided = False
     request = connections.post(
-        endpoint, {**endpoint.headers, **headers}, body, trusted=subscription.kind == "config", timeout=timeout
+        endpoint,
+        {**endpoint.headers, **headers},
+        body,
+        trusted=subscription.kind == "config",
+        timeout=timeout,
+        send_by=send_by,
     )
     try:
         async with asyncio.timeout(timeout) as limit, request as response:
