@@ -39,17 +39,19 @@ async def one_round(bench, name, command):
     under_load = UNDER_HTTP_LOAD if is_http else UNDER_LOAD
     start = time.monotonic()
     server = await (HttpPipeline if is_http else Pipeline).start(command, stderr=subprocess.DEVNULL)
-    assert "echo" in [tool["name"] for tool in (await server.request("tools/list", {}))["result"]["tools"]]
-    ready = time.monotonic() - start
-    await calls(server, WARM_UP, IN_FLIGHT)
-    await bench.arrivals(WARM_UP * sends)
-    single = median(await calls(server, ONE_BY_ONE, 1))
-    await bench.arrivals(ONE_BY_ONE * sends)
-    start = time.monotonic()
-    await calls(server, under_load, IN_FLIGHT)
-    end = max([time.monotonic(), *await bench.arrivals(under_load * sends)])
-    memory = peak_megabytes(server.process.pid)
-    await server.stop()
+    try:
+        assert "echo" in [tool["name"] for tool in (await server.request("tools/list", {}))["result"]["tools"]]
+        ready = time.monotonic() - start
+        await calls(server, WARM_UP, IN_FLIGHT)
+        await bench.arrivals(WARM_UP * sends)
+        single = median(await calls(server, ONE_BY_ONE, 1))
+        await bench.arrivals(ONE_BY_ONE * sends)
+        start = time.monotonic()
+        await calls(server, under_load, IN_FLIGHT)
+        end = max([time.monotonic(), *await bench.arrivals(under_load * sends)])
+        memory = peak_megabytes(server.process.pid)
+    finally:
+        await server.stop()
     return under_load / (end - start), single * 1000, ready, memory
 
 
