@@ -119,6 +119,7 @@ class ApprovalWait:
     ) -> Refusal | None:
         """Sleeps until there is news, and uses the database only if the request itself has changed."""
         reports, report_at = 0, time.monotonic() if client and client.wants_progress else math.inf
+        needs_last_look = deadline > wait.started_at
         while True:
             heard, now = watch.bell.rings, time.monotonic()
             if config is not self._config.current:
@@ -134,6 +135,11 @@ class ApprovalWait:
                 raise watch.error
             elif watch.revision > approval.revision or approval.expires_at <= times.now():
                 approval = await self._approvals.follow(approval, self._subject(wait, deadline))
+            elif now >= deadline and needs_last_look:
+                # A process of the first release decides without a new revision, so the watcher does not notice.
+                needs_last_look = False
+                if await self._approvals.is_known_to_be_decided(approval):
+                    approval = await self._approvals.follow(approval, self._subject(wait, deadline))
             elif self._is_closing or now >= deadline:
                 break
             elif client and now >= report_at:
