@@ -34,6 +34,8 @@ _HURRY = "SET LOCAL lock_timeout = '50ms'"
 _GATHER_SECONDS = 0.05
 """How long arrivals wait for a worker or a reader to number them, before that is done for its own sake."""
 
+OLDEST_VERSION = 13
+"""An older server would accept the migrations, and then number no event, because it lacks `gen_random_uuid`."""
 LONGEST_STATEMENT_SECONDS = {"read": 300.0, "write": 10.0, "lease": 10.0, "append": 10.0}
 """How long a server that is working may take. A migration or a person's command has no such limit."""
 _CLOSE_SECONDS = 0.5
@@ -71,9 +73,15 @@ class PostgresDatabase(Database):
         self._number_and_commit = "; ".join([_BEGIN_WRITE, *map(self.sql_to_take, shared), self._number, "COMMIT"])
 
     async def open(self) -> None:
-        encoding, is_in_use = await self.read(
-            lambda tx: (tx.value("get_encoding"), tx.value("has_schema")), needs_log=False
+        version, encoding, is_in_use = await self.read(
+            lambda tx: (tx.value("get_server_version"), tx.value("get_encoding"), tx.value("has_schema")),
+            needs_log=False,
         )
+        if version < OLDEST_VERSION:
+            raise ConfigError(
+                f"The database {self.label} runs on PostgreSQL {version}, and mcp-hooks needs {OLDEST_VERSION} or "
+                "later. Upgrade PostgreSQL. The database was not changed."
+            )
         if encoding not in _ENCODINGS:
             self.read_only_because = (
                 f"The database {self.label} has the encoding {encoding}, which cannot hold every event. Use one made "

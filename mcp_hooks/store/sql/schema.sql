@@ -8,6 +8,9 @@ SELECT 1 FROM pg_namespace WHERE nspname = 'mcp_hooks'  -- if postgres
 -- name: get_fsync
 SELECT current_setting('fsync')  -- if postgres
 
+-- name: get_server_version
+SELECT current_setting('server_version_num')::integer / 10000  -- if postgres
+
 -- name: get_encoding
 SELECT current_setting('server_encoding')  -- if postgres
 
