@@ -4,8 +4,12 @@ import secrets
 from dataclasses import dataclass
 
 from mcp_hooks import times
+from mcp_hooks.errors import HooksError
 from mcp_hooks.store import breakers
-from mcp_hooks.store.database import Row, Tx
+from mcp_hooks.store.database import Row, Tx, storable
+
+_LONGEST_NAME_BYTES = 2000
+"""On PostgreSQL, a delivery under a name too long for an index would keep all later events from being numbered."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,12 @@ def count_owned(tx: Tx, owner: str) -> int:
 
 def save(tx: Tx, columns: Row) -> None:
     """Create a subscription, or change its settings and keep its backlog."""
+    for name in (columns["id"], columns["owner"]):
+        if tx.engine == "postgres" and len(storable(name).encode()) > _LONGEST_NAME_BYTES:
+            raise HooksError(
+                f"The name that starts with {name[:20]!r} is too long. On PostgreSQL, the names of a subscription "
+                f"and of its owner may have {_LONGEST_NAME_BYTES} bytes at most."
+            )
     tx.run("save_subscription", now=times.now(), **columns)
     _revise(tx)
 

@@ -11,7 +11,9 @@ CREATE TABLE arrivals (
     arrived_at DOUBLE PRECISION NOT NULL,
     revision TEXT NOT NULL,               -- of the subscriptions that the event was matched with
     wanted_by TEXT[],
-    postponed JSON                        -- for each owner, the ids of the subscriptions that may want the event
+    postponed JSON,                       -- for each owner, the ids of the subscriptions that may want the event
+    -- A row that the log's indexes cannot hold would keep every later row from being numbered.
+    CHECK (octet_length(id) <= 2000 AND octet_length(type) <= 2000)
 ) WITH (vacuum_truncate = off);           -- Truncating would lock the writers out.
 
 CREATE FUNCTION number_arrivals(process TEXT) RETURNS void LANGUAGE plpgsql AS $$
