@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.postgres import Postgres
 from tests.support.project import Project, missing
 from tests.support.receiver import Receiver
+from tests.support.released import unpack_release
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -71,6 +72,12 @@ def receiver(receivers):
 @pytest.fixture(params=["legacy", "modern"])
 def era(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The environment in which the command is the released one."""
+    return unpack_release(tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,6 @@ from standardwebhooks import Webhook
 from tests.support import eventually
 from tests.support.project import SECRET, plain, webhook
 from tests.support.receiver import ack
-from tests.support.released import unpack_release
 
 pytestmark = pytest.mark.anyio
 
@@ -32,12 +31,6 @@ class Written:
     cursor: str
     memory: str
     reads: dict
-
-
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The environment in which the command is the released one."""
-    return unpack_release(tmp_path_factory.mktemp("released"))
 
 
 async def ask(server, method, /, **params):

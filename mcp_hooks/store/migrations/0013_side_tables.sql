@@ -1,5 +1,5 @@
--- Processes of the first release may still be running. They read whole rows of `state`, `subscriptions`, `approvals`
--- and `memories`, and fail on a column that they do not know. So what later versions add is kept in tables beside those.
+-- Processes of the first release may still be running. They read whole rows of `subscriptions`, `approvals` and other
+-- tables, and fail on a column that they do not know. So what later versions add is kept in tables beside those.
 
 CREATE TABLE breakers (                   -- only receivers that are failing have a row. See `store/breakers.py`
     subscription_id TEXT PRIMARY KEY,
