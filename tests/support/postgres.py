@@ -11,6 +11,16 @@ from pathlib import Path
 import psycopg
 
 
+def connect():
+    """A connection of the test's own to the project's database. What it does is committed when its block ends."""
+    return psycopg.connect(os.environ["MCP_HOOKS_DB"], options="-c search_path=mcp_hooks")
+
+
+def query(sql):
+    with connect() as connection:
+        return connection.execute(sql).fetchall()
+
+
 class Postgres:
     """`durable` keeps PostgreSQL's own settings. Otherwise it does not wait for the disk."""
 

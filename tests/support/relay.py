@@ -9,6 +9,8 @@ class Relay:
         self.port = None
         self.freeze_after = None
         """Bytes that, once a client has sent them and they are passed on, freeze the relay."""
+        self.requests = 0
+        """How often a client has sent something, over all connections."""
         self._target_port = target_port
         self._flowing = asyncio.Event()
         self._flowing.set()
@@ -43,14 +45,18 @@ class Relay:
         with suppress(asyncio.CancelledError):
             try:
                 from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target_port)
-                await asyncio.gather(self._copy(link, from_client, to_server), self._copy(link, from_server, to_client))
+                await asyncio.gather(
+                    self._copy(link, from_client, to_server, is_request=True),
+                    self._copy(link, from_server, to_client, is_request=False),
+                )
             finally:
                 to_client.close()
 
-    async def _copy(self, link, reader, writer):
+    async def _copy(self, link, reader, writer, is_request):
         try:
             with suppress(ConnectionError):
                 while data := await reader.read(65536):
+                    self.requests += is_request
                     await self._flowing.wait()
                     if link not in self._forgotten:
                         writer.write(data)
