@@ -21,6 +21,7 @@ from benchmarks import (
     proxies,
     redaction,
     rules,
+    scale,
     waiting,
 )
 from benchmarks.bench import Bench
@@ -36,6 +37,7 @@ PARTS = {
     "waiting": waiting.beside_waiting_calls,
     "rules": rules.a_hundred,
     "hook": agent_hooks.against_an_empty_python,
+    "scale": scale.across_a_network,
     "million": backlogs.a_million,
     "finding": finding.calls_and_text,
     "export": exports.every_format,
