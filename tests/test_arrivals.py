@@ -3,7 +3,8 @@
 import asyncio
 import os
 import secrets
-from contextlib import AsyncExitStack
+import sqlite3
+from contextlib import AsyncExitStack, closing
 
 import pytest
 
@@ -12,6 +13,7 @@ from mcp_hooks.errors import ConfigError, HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.events.models import ToolCall
+from mcp_hooks.store.database import Tx
 from tests.support import eventually
 from tests.support.postgres import connect, query
 from tests.support.project import plain, webhook
@@ -197,6 +199,22 @@ async def test_nothing_that_an_index_cannot_hold_gets_in_the_way_of_numbering(pr
         await hooks.emit("test.tick", tool=too_long, text="\0 ' \\ % $1 :now")
         [event], _ = await hooks.history.events()
     assert (event["event"], event["data"]["text"], hooks.stats.dropped_events) == ("test.tick", "\0 ' \\ % $1 :now", 2)
+
+
+async def test_a_backup_holds_the_events_that_no_process_has_numbered(project, receiver):
+    project.configure(webhooks=[webhook(receiver)])
+    count = 5001  # One call of `number_arrivals` moves 5,000.
+    async with project.hooks(deliver=False) as hooks:
+        events = [hooks.factory.custom("test.tick", {}, None) for _ in range(count)]
+    with connect() as connection:
+        tx = Tx(hooks.database, connection.cursor())
+        hooks.publisher.publish(tx, events)
+        connection.execute(*tx.final_statements[0])
+    done = await project.run("db", "backup", "copy.db")
+    assert (done.returncode, "not copied" in done.stderr) == (0, False), done.stderr
+    with closing(sqlite3.connect(project.folder / "copy.db")) as copy:
+        counts = copy.execute("SELECT (SELECT count(*) FROM events), pending_count FROM subscriptions").fetchall()
+    assert counts == [(count, count)]
 
 
 async def test_a_server_that_is_too_old_is_refused_before_anything_is_made_in_it(project, monkeypatch):
