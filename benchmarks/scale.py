@@ -65,8 +65,11 @@ async def across_a_network(bench):
         return
     async with far_away(settings["database"]) as url:
         project.configure(**settings | {"database": url})
-        report("a round trip to the database, through the relay", f"{round_trip_seconds(url) * 1000:.1f} ms")
-        rounds = [[await one_round(bench, project.serve, count) for count in (1, PROCESSES)] for _ in range(ROUNDS)]
+        rounds, round_trips = [], []
+        for _ in range(ROUNDS):
+            rounds.append([await one_round(bench, project.serve, count) for count in (1, PROCESSES)])
+            round_trips.append(round_trip_seconds(url))
+    report("a round trip to the database, through the relay", f"{median(round_trips) * 1000:.1f} ms")
     (rate_alone, call_alone), (rate_together, call_together) = (
         map(median, zip(*figures, strict=True)) for figures in zip(*rounds, strict=True)
     )

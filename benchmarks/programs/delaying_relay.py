@@ -1,32 +1,46 @@
-"""Relays TCP to a port on loopback, and adds the given seconds to each round trip, half in each direction."""
+"""Relays TCP to a port on loopback, and adds the given seconds to each round trip."""
 
 import asyncio
 import selectors
 import sys
-from contextlib import suppress
 
-TARGET_PORT, ONE_WAY_SECONDS = int(sys.argv[1]), float(sys.argv[2]) / 2
-
-
-async def copy(reader, writer):
-    # Each piece has a timer of its own, so that pieces that follow each other closely are under way together.
-    call_later = asyncio.get_running_loop().call_later
-    with suppress(ConnectionError):
-        while data := await reader.read(65536):
-            call_later(ONE_WAY_SECONDS, writer.write, data)
-    call_later(ONE_WAY_SECONDS, writer.close)
+TARGET_PORT, SECONDS = int(sys.argv[1]), float(sys.argv[2])
 
 
-async def link(from_client, to_client):
-    from_server, to_server = await asyncio.open_connection("127.0.0.1", TARGET_PORT)
-    await asyncio.gather(copy(from_client, to_server), copy(from_server, to_client))
+class ToServer(asyncio.Protocol):
+    """Carries the whole delay, since one timer for a round trip is cheaper and more exact than two."""
+
+    def __init__(self, client):
+        self.client = client
+
+    def data_received(self, data):
+        # Each piece has a timer of its own, so that pieces that follow each other closely are under way together.
+        loop.call_later(SECONDS, self.client.write, data)
+
+    def connection_lost(self, error):
+        loop.call_later(SECONDS, self.client.close)
 
 
-async def main():
-    server = await asyncio.start_server(link, "127.0.0.1", 0)
-    print(server.sockets[0].getsockname()[1], flush=True)
-    await server.serve_forever()
+class FromClient(asyncio.Protocol):
+    """Passes a client's bytes on at once."""
+
+    def connection_made(self, client):
+        client.pause_reading()
+        self.linking = loop.create_task(self.link(client))
+
+    async def link(self, client):
+        self.server, _ = await loop.create_connection(lambda: ToServer(client), "127.0.0.1", TARGET_PORT)
+        client.resume_reading()
+
+    def data_received(self, data):
+        self.server.write(data)
+
+    def connection_lost(self, error):
+        self.server.close()
 
 
 # The other event loops round a timer up to a whole millisecond.
-asyncio.SelectorEventLoop(selectors.SelectSelector()).run_until_complete(main())
+loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
+listener = loop.run_until_complete(loop.create_server(FromClient, "127.0.0.1", 0))
+print(listener.sockets[0].getsockname()[1], flush=True)
+loop.run_forever()
