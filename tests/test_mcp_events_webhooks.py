@@ -94,7 +94,9 @@ async def test_webhook_mode_needs_an_authenticated_caller_over_http(project, rec
         request = post(
             http, "none", "events/subscribe", name="tool_call", delivery={"url": receiver.url, "secret": SECRET}
         )
-        assert ((await http.send(request)).json()["error"]["code"], receiver.posts) == (-32024, [])
+        error = (await http.send(request)).json()["error"]
+        assert (error["code"], receiver.posts) == (-32024, [])
+        assert "http.tokens or http.oidc" in error["message"]
 
 
 async def test_the_watermark_never_passes_what_is_unacknowledged(project_on_each_engine, receiver):

@@ -206,7 +206,9 @@ class EventsExtension:
 
 def _check_webhook(ctx: Context, request: requests.Webhook) -> None:
     if not is_authenticated(ctx):
-        raise MCPError(control.FORBIDDEN, "Webhook mode needs an authenticated caller: use stdio, or set http.tokens.")
+        raise MCPError(
+            control.FORBIDDEN, "Webhook mode needs an authenticated caller: use stdio, or set http.tokens or http.oidc."
+        )
     if (mode := request.delivery.mode) != "webhook":
         raise MCPError(
             control.UNSUPPORTED, "delivery.mode must be webhook.", {"feature": "deliveryMode", "value": mode}
