@@ -135,7 +135,7 @@ async def test_the_manual_s_recipes_are_accepted_after_a_retry_and_by_a_test(pro
     monkeypatch.setenv("PAGERDUTY_ROUTING_KEY", ROUTING_KEY)
     teams, pagerduty = receivers(strict_teams), receivers(strict_pagerduty)
     broker = receivers(lambda post: 503 if len(broker.posts) == 1 else 202)
-    entries = [recipe("Teams", teams), recipe("PagerDuty", pagerduty), recipe("CloudEvents", broker)]
+    entries = [recipe("Microsoft Teams", teams), recipe("PagerDuty", pagerduty), recipe("CloudEvents", broker)]
     project.configure(webhooks=entries)
     assert not load(project.path).problems
     async with project.hooks() as hooks:
