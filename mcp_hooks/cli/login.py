@@ -67,7 +67,7 @@ def logout(server: str, oauth: dict[str, Any] | None, config_path: str | None) -
 async def _log_in(server: str, oauth: dict[str, Any] | None, config_path: str | None, *, use_browser: bool) -> None:
     from mcp_hooks.gateway import signing_in
 
-    async with _found(server, oauth, config_path) as (name, entry, logins):
+    async with _found(server, oauth, config_path, check_key=True) as (name, entry, logins):
         if obstacle := entry.login_obstacle:
             raise ConfigError(f"'{name}' would not use a login: {obstacle}.")
         tokens = await signing_in.log_in(name, entry, logins, partial(_invite, name, use_browser))
@@ -86,7 +86,7 @@ async def _log_in(server: str, oauth: dict[str, Any] | None, config_path: str | 
 async def _log_out(server: str, oauth: dict[str, Any] | None, config_path: str | None) -> None:
     from mcp_hooks.gateway import signing_in
 
-    async with _found(server, oauth, config_path) as (name, entry, logins):
+    async with _found(server, oauth, config_path, check_key=False) as (name, entry, logins):
         state = await logins.state(entry.url or "")
         is_revoked = await signing_in.log_out(name, entry, logins)
     if entry.has_client_credentials and not state.has_tokens:
@@ -101,7 +101,7 @@ async def _log_out(server: str, oauth: dict[str, Any] | None, config_path: str |
 
 @asynccontextmanager
 async def _found(
-    server: str, oauth: dict[str, Any] | None, config_path: str | None
+    server: str, oauth: dict[str, Any] | None, config_path: str | None, *, check_key: bool
 ) -> AsyncIterator[tuple[str, "ServerEntry", "Logins"]]:
     """Open the database, and give the server's name for messages, its entry, and the logins."""
     from mcp_hooks.config.loader import REMOTE
@@ -114,7 +114,7 @@ async def _found(
         config = load_config(config_path, remote={"url": server, "oauth": oauth})
     else:
         config = load_operators_config(config_path)
-    async with Runtime(config).open(check_key=config.secret_key is not None) as runtime:
+    async with Runtime(config).open(check_key=check_key and config.secret_key is not None) as runtime:
         logins = runtime.operations.logins
         if is_url:
             name, entry = _at_url(config, config.servers[REMOTE])

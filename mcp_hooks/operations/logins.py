@@ -7,7 +7,7 @@ import hashlib
 import os
 import shlex
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ import anyio
 from mcp_hooks import times
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.errors import StoreError
-from mcp_hooks.store import locks, logins
+from mcp_hooks.store import keys, locks, logins
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.tasks import Bell
@@ -167,6 +167,9 @@ class Logins:
         stamp = self._vault.seal(times.now())
 
         def complete(tx: Tx) -> None:
+            # The claim tells a backup or a copy which key it needs, unless agents' subscriptions have another.
+            with suppress(keys.WrongKey):
+                keys.claim(tx, self._vault)
             logins.put(tx, _server(url), _COMPLETED, stamp)
             note = logins.get(tx, _server(url), _WANTED)
             if note and (self._unseal(note) or {}).get("is_wrapped"):  # Only this note ties the name to the URL.
