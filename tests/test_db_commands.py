@@ -234,6 +234,7 @@ async def test_the_advice_names_the_key_that_the_database_was_written_with(proje
         advice.append((await copy(project, project.folder / f"{number}.db")).about_the_key)
     assert f"copy {key_file} to {project.folder / '0.db.key'}" in advice[0] and "instead" in advice[0]
     assert advice[1] == "It needs the same MCP_HOOKS_SECRET_KEY." and "neither" in advice[2]
+    assert "their database's .key file" in advice[2]  # This is so whenever a backup is restored.
     assert KEY not in str(advice) and key_file.read_text() not in str(advice)
 
 

@@ -9,8 +9,8 @@ from mcp_hooks.store.vault import Vault
 
 _VARIABLE = "MCP_HOOKS_SECRET_KEY"
 _UNKNOWN = (
-    f"Its secrets are encrypted under a key that is neither this shell's {_VARIABLE} nor in a key file. It needs the "
-    f"{_VARIABLE} that the servers were given."
+    f"Its key is neither this shell's {_VARIABLE} nor in a key file beside the source. Set {_VARIABLE} as the servers "
+    "had it or, if they had none, to the text in their database's .key file."
 )
 
 
