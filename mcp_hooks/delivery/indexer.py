@@ -18,7 +18,7 @@ READER_SECONDS = 3.0
 _READER_BATCH = 2048
 _BACKGROUND_BATCH = 256
 _BATCH_CHARACTERS = 1_000_000
-_PAGE = 16
+_PAGE = 8
 """A page is read whole before its size is known, so it must be small even if every event is at the size limit."""
 _TURN_SECONDS = 0.5
 _BUSY_EVENTS_A_SECOND = 200

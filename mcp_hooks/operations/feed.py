@@ -14,7 +14,7 @@ from mcp_hooks.store import log
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.database import Database, Tx
 
-_CHUNK = 25
+_CHUNK = 8  # A chunk is read whole before its size is known, and its events may each be at the size limit.
 _MOST_SCANNED = 5000
 _MOST_CHARACTERS = 1024 * 1024
 _MOST_MATCHING_COST = 20 * BUDGET
