@@ -3,13 +3,16 @@ PYTHON ?= python3
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 
-.PHONY: demo test lint format docs conformance benchmark faults agents
+.PHONY: demo test test-all lint format docs conformance benchmark faults agents
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/.installed-dev tests/node/node_modules
 	$(BIN)/pytest -n 3 $(ARGS)
+
+test-all:
+	$(MAKE) test ARGS="--all $(ARGS)"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

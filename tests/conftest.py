@@ -13,20 +13,36 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_SLOW_FILES = {
+    "faults",
+    "login",
+    "oidc_callers",
+    "proxy",
+    "proxy_sizes",
+    "released_database",
+    "supervision",
+    "upgrade",
+    "wrap",
+}
+"""Each of these starts many processes: servers in every pairing, an identity provider, or the released version."""
+
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests that need a browser or PostgreSQL")
+    parser.addoption(
+        "--all", action="store_true", help="also run the slow tests, such as those on a browser or PostgreSQL"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leave the slowest tests to `--all`, which CI uses, so that an everyday run takes a few minutes."""
+    """Leave the slowest tests to `--all`, which CI uses, so that an everyday run takes under five minutes."""
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if _is_slow(item)])
         items[:] = [item for item in items if not _is_slow(item)]
 
 
 def _is_slow(item):
-    return "postgres" in item.name or {"page", "postgres"} & set(item.fixturenames)
+    needs_slow_program = "postgres" in item.name or {"page", "postgres"} & set(item.fixturenames)
+    return needs_slow_program or item.path.stem.removeprefix("test_") in _SLOW_FILES
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """The open connections to one URL, and one POST on them.
 
 aiohttp connects, tunnels, and writes and parses the messages. Its `ClientSession` is left out, because what that adds
-(redirects, cookies, middleware and a task for each body) is not wanted here and would be two thirds of a post's cost.
+(redirects, cookies, middleware and a task for each body) is not wanted here and would slow every post.
 """
 
 import asyncio
