@@ -58,6 +58,8 @@ class Worker:
         self._attempts = Tasks()
         self._bell = Bell()
         self._turned = Bell()
+        # Where other processes' commits are reported, a survey only has to find what a dead process left behind.
+        self._survey_seconds = SURVEY_SECONDS * (2 if database.reports_commits else 1)
         self._survey_at = self._renew_at = 0.0
         self._settle_at = math.inf
         self._paced_until = 0.0
@@ -156,10 +158,10 @@ class Worker:
         if self._grants(now):
             return 0
         coming = (lane.ready_at for lane in self._lanes.values() if lane.ready_at > now)
-        return min(SURVEY_SECONDS, max(0.001, min(self._survey_at, self._settle_at, *coming) - now))
+        return min(self._survey_seconds, max(0.001, min(self._survey_at, self._settle_at, *coming) - now))
 
     async def _turn(self) -> None:
-        if not time.time() < self._survey_at <= time.time() + SURVEY_SECONDS:
+        if not time.time() < self._survey_at <= time.time() + self._survey_seconds:
             await self._survey()
         now = time.time()
         grants = self._grants(now)
@@ -223,7 +225,7 @@ class Worker:
 
     async def _survey(self) -> None:
         """Do the periodic work: renew leases, retry recovered receivers early, and find other processes' deliveries."""
-        self._survey_at = time.time() + min(SURVEY_SECONDS, until_beat(SURVEY_SECONDS))
+        self._survey_at = time.time() + min(self._survey_seconds, until_beat(self._survey_seconds))
         if self._leased and time.monotonic() >= self._renew_at:
             ids = list(self._leased)
             await self._database.lease(lambda tx: queue.renew(tx, self.id, ids))

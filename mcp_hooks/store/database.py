@@ -108,6 +108,8 @@ class Database(ABC):
     longest_pause = 0.01
     """Seconds between two tries at a busy database."""
     most_threads = 4
+    reports_commits = False
+    """Whether `changed_elsewhere` rings."""
 
     def __init__(self, label: str) -> None:
         self.label = label

@@ -1,9 +1,7 @@
 """The PostgreSQL engine: any number of processes on any number of machines."""
 
 import asyncio
-import hashlib
 import math
-import secrets
 import sys
 from collections.abc import Callable
 from concurrent import futures
@@ -17,20 +15,17 @@ from psycopg.conninfo import conninfo_to_dict
 
 from mcp_hooks.errors import ConfigError, StoreError
 from mcp_hooks.logs import log
-from mcp_hooks.store import locks, on_loop
+from mcp_hooks.store import on_loop
 from mcp_hooks.store.availability import BusyError, EngineError, LockTakenError, UncertainCommitError, UnreachableError
 from mcp_hooks.store.database import Access, Database, T, Tx, storable
 from mcp_hooks.store.locks import Lock
 from mcp_hooks.store.postgres_connection import WatchedConnection, in_daemon_thread
+from mcp_hooks.store.postgres_framing import Framing, sql_to_take
 from mcp_hooks.store.postgres_watchdog import Watchdog
 from mcp_hooks.tasks import Bell
 
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 15, "application_name": "mcp-hooks"}
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores the bytes that it is given.
-_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
-_ANY_ARRIVAL = "SELECT number FROM arrivals ORDER BY number LIMIT 1"
-_HURRY = "SET LOCAL lock_timeout = '50ms'"
 _GATHER_SECONDS = 0.05
 """How long arrivals wait for a worker or a reader to number them, before that is done for its own sake."""
 
@@ -50,6 +45,7 @@ class PostgresDatabase(Database):
     engine = "postgres"
     longest_pause = 0.05
     most_threads = 3
+    reports_commits = True
 
     def __init__(self, url: str, label: str) -> None:
         super().__init__(label)
@@ -59,7 +55,7 @@ class PostgresDatabase(Database):
             raise ConfigError(
                 "The database URL is not valid. Percent-encode special characters in its password."
             ) from None
-        self._name = secrets.token_hex(8)
+        self._framing = Framing()
         self._watchdog = Watchdog(self._parameters, self._open_connections, self._note_silence)
         self._cuts = 0
         """How often all connections were cut. A transaction that was asked for before a cut does not begin."""
@@ -67,10 +63,6 @@ class PostgresDatabase(Database):
         self._arrived = Bell()
         self._numbered_until = 0
         """How many of this process's commits of arrivals are known to be numbered."""
-        shared = (locks.WHOLE_DATABASE._replace(is_shared=True), locks.OWN_DELIVERIES)
-        self._number = f"SELECT number_arrivals('{self._name}')"
-        # All of this is one message, so a process that is suspended holds none of the locks.
-        self._number_and_commit = "; ".join([_BEGIN_WRITE, *map(self.sql_to_take, shared), self._number, "COMMIT"])
 
     async def open(self) -> None:
         version, encoding, is_in_use = await self.read(
@@ -139,7 +131,7 @@ class PostgresDatabase(Database):
                 try:
                     await connection.execute("LISTEN mcp_hooks")
                     async for notice in connection.notifies():
-                        if notice.payload != self._name:
+                        if notice.payload != self._framing.process:
                             self.changed_elsewhere.ring()
                 finally:
                     await connection.close()  # Unlike leaving `async with`, this also works in a cancelled task.
@@ -149,10 +141,7 @@ class PostgresDatabase(Database):
         return {name: storable(value) if isinstance(value, str) else value for name, value in values.items()}
 
     def sql_to_take(self, lock: Lock) -> str:
-        digest = hashlib.blake2b(f"mcp_hooks {lock.name}".encode(errors="replace"), digest_size=7).digest()
-        # The first release takes this key for every write, so it and this version never change the same row at once.
-        key = "hashtext('mcp_hooks')" if lock.name == locks.WHOLE_DATABASE.name else int.from_bytes(digest)
-        return f"SELECT pg_advisory_xact_lock{'_shared' if lock.is_shared else ''}({key})"
+        return sql_to_take(lock)
 
     def _open_connections(self) -> list[WatchedConnection]:
         return list(self._connections.values())
@@ -249,20 +238,22 @@ class PostgresDatabase(Database):
                     connection.statements.execute(sql, values, prepare=True)  # It commits by itself.
                 return result, tx
             try:
-                self._begin(connection, access)
+                if access.mode == "read":
+                    self._framing.begin_read(connection, access)
+                else:
+                    is_hurried = not (self.takes_writes or access.is_patient)
+                    self._framing.begin_write(connection, access, is_hurried=is_hurried)
                 result = work(tx)
                 committing = access.mode != "read"
-                connection.send([*tx.final_statements, *self._ending(tx)])
+                self._framing.commit(connection, tx)
             except BaseException:
-                with suppress(psycopg.Error):
-                    connection.send(["ROLLBACK"])
+                self._framing.roll_back(connection)
                 raise
         except (psycopg.DataError, psycopg.IntegrityError):
             raise
         except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
-            raise (LockTakenError if access.mode in ("write", "lease") else BusyError)(
-                self._unusable(_cause(error))
-            ) from None
+            failure = LockTakenError if access.mode in ("write", "lease") else BusyError
+            raise failure(self._unusable(_cause(error))) from None
         except psycopg.Error as error:
             cause = _SILENT if connection and connection.is_cut else _cause(error)
             self._disconnect()
@@ -271,35 +262,6 @@ class PostgresDatabase(Database):
             is_repeatable = isinstance(error, psycopg.OperationalError)
             raise (BusyError if is_repeatable else EngineError)(self._unusable(cause)) from None
         return result, tx
-
-    def _begin(self, connection: WatchedConnection, access: Access) -> None:
-        if access.mode == "read":
-            self._begin_read(connection, access.needs_log)
-            return
-        steps = [_BEGIN_WRITE]
-        if not (self.takes_writes or access.is_patient):
-            steps.append(_HURRY)
-        if access.lock != locks.WHOLE_DATABASE:
-            steps.append(self.sql_to_take(locks.WHOLE_DATABASE._replace(is_shared=True)))
-        if access.lock:
-            steps.append(self.sql_to_take(access.lock))
-        if access.lock == locks.QUEUES:
-            steps.append(self._number)
-        elif access.needs_log:
-            steps.insert(0, self._number_and_commit)  # The log is not kept locked while the work goes on.
-        connection.send(steps)
-
-    def _begin_read(self, connection: WatchedConnection, needs_log: bool) -> None:
-        if not needs_log:
-            connection.send([_BEGIN_READ])
-        elif connection.send([_BEGIN_READ, _ANY_ARRIVAL]):
-            try:
-                connection.send(["COMMIT", self._number_and_commit, _BEGIN_READ])
-            except psycopg.Error:  # A database that is locked, full or read-only can still be read.
-                connection.send(["ROLLBACK", _BEGIN_READ])
-
-    def _ending(self, tx: Tx) -> list[str]:
-        return [f"NOTIFY mcp_hooks, '{self._name}'", "COMMIT"] if tx.announce else ["COMMIT"]
 
 
 def _cause(error: psycopg.Error) -> str:
