@@ -18,6 +18,7 @@ from tests.support import eventually
 from tests.support.postgres import connect, query
 from tests.support.project import plain, webhook
 from tests.support.relay import Relay
+from tests.test_db_commands import copy
 from tests.test_mcp_events_webhooks import occurrences, subscribe
 from tests.test_postgres import commit_slowly
 
@@ -201,20 +202,37 @@ async def test_nothing_that_an_index_cannot_hold_gets_in_the_way_of_numbering(pr
     assert (event["event"], event["data"]["text"], hooks.stats.dropped_events) == ("test.tick", "\0 ' \\ % $1 :now", 2)
 
 
+def commit_unnumbered(hooks, events):
+    with connect() as connection:
+        tx = Tx(hooks.database, connection.cursor())
+        hooks.publisher.publish(tx, events)
+        connection.execute(*tx.final_statements[0])
+
+
 async def test_a_backup_holds_the_events_that_no_process_has_numbered(project, receiver):
     project.configure(webhooks=[webhook(receiver)])
     count = 5001  # One call of `number_arrivals` moves 5,000.
     async with project.hooks(deliver=False) as hooks:
         events = [hooks.factory.custom("test.tick", {}, None) for _ in range(count)]
-    with connect() as connection:
-        tx = Tx(hooks.database, connection.cursor())
-        hooks.publisher.publish(tx, events)
-        connection.execute(*tx.final_statements[0])
+    commit_unnumbered(hooks, events)
     done = await project.run("db", "backup", "copy.db")
     assert (done.returncode, "not copied" in done.stderr) == (0, False), done.stderr
-    with closing(sqlite3.connect(project.folder / "copy.db")) as copy:
-        counts = copy.execute("SELECT (SELECT count(*) FROM events), pending_count FROM subscriptions").fetchall()
+    with closing(sqlite3.connect(project.folder / "copy.db")) as backup:
+        counts = backup.execute("SELECT (SELECT count(*) FROM events), pending_count FROM subscriptions").fetchall()
     assert counts == [(count, count)]
+
+
+async def test_a_copy_counts_unnumbered_events_among_those_that_it_lacks(project, caplog):
+    async with project.hooks(deliver=False) as hooks:
+        events = [hooks.factory.custom("test.tick", {}, None) for _ in range(3)]
+
+    def write_meanwhile(description, total):
+        if description == "Copying":
+            commit_unnumbered(hooks, events)
+        return int
+
+    await copy(project, project.folder / "copy.db", write_meanwhile)
+    assert "the copy lacks 3 events" in caplog.text
 
 
 async def test_a_server_that_is_too_old_is_refused_before_anything_is_made_in_it(project, monkeypatch):
@@ -223,3 +241,11 @@ async def test_a_server_that_is_too_old_is_refused_before_anything_is_made_in_it
         async with project.hooks():
             pass
     assert query("SELECT 1 FROM pg_namespace WHERE nspname = 'mcp_hooks'") == []
+
+
+async def test_a_copy_refuses_a_server_that_is_too_old(project, postgres, monkeypatch):
+    async with project.hooks(deliver=False) as hooks:
+        await hooks.emit("test.tick")
+    monkeypatch.setattr("mcp_hooks.store.postgres.OLDEST_VERSION", 999)
+    with pytest.raises(ConfigError, match="needs 999 or later"):
+        await copy(project, postgres.new_database())

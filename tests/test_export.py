@@ -265,3 +265,9 @@ async def test_calls_are_not_exported_from_an_index_that_cannot_catch_up(project
         with pytest.raises(HooksError, match="2 events behind"):
             await exported(project, "out.csv")
     assert leftovers(project) == []
+
+
+async def test_a_time_range_that_is_the_wrong_way_round_is_refused(project):
+    done = await project.run("export", "out.csv", "--since", "1h", "--until", "2h")
+    assert (done.returncode, "--since is later than --until" in done.stderr) == (2, True), done.stderr
+    assert not (project.folder / "out.csv").exists()

@@ -33,6 +33,8 @@ def export(
         until=times.parse_typed_end(until, "--until") if until else None,
         **filters,
     )
+    if wanted.since and wanted.until and wanted.since > wanted.until:
+        raise click.UsageError("--since is later than --until, so nothing would be exported.")
     config = load_operators_config(config_path)
     with progress.interruptible_steps() as begin_step:
         counts = write(config, file, wanted, begin_step, replace=force)

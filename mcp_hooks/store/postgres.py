@@ -39,6 +39,14 @@ _MODES_ON_LOOP = () if sys.platform == "win32" else ("append", "lease")
 _SILENT = "it does not answer"
 
 
+def refuse_old_server(label: str, version: int) -> None:
+    if version < OLDEST_VERSION:
+        raise ConfigError(
+            f"The database {label} runs on PostgreSQL {version}, and mcp-hooks needs {OLDEST_VERSION} or later. "
+            "Upgrade PostgreSQL. The database was not changed."
+        )
+
+
 class PostgresDatabase(Database):
     """A `Database` on PostgreSQL. Writes run side by side, and NOTIFY wakes other processes."""
 
@@ -69,11 +77,7 @@ class PostgresDatabase(Database):
             lambda tx: (tx.value("get_server_version"), tx.value("get_encoding"), tx.value("has_schema")),
             needs_log=False,
         )
-        if version < OLDEST_VERSION:
-            raise ConfigError(
-                f"The database {self.label} runs on PostgreSQL {version}, and mcp-hooks needs {OLDEST_VERSION} or "
-                "later. Upgrade PostgreSQL. The database was not changed."
-            )
+        refuse_old_server(self.label, version)
         if encoding not in _ENCODINGS:
             self.read_only_because = (
                 f"The database {self.label} has the encoding {encoding}, which cannot hold every event. Use one made "

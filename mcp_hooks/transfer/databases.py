@@ -9,7 +9,7 @@ from mcp_hooks.config import Config
 from mcp_hooks.errors import HooksError
 from mcp_hooks.events.summary import counted
 from mcp_hooks.logs import log
-from mcp_hooks.store.bulk import copying, counts
+from mcp_hooks.store.bulk import copying, counts, engine_parts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress
 from mcp_hooks.store.bulk.engines import connect
 from mcp_hooks.store.bulk.sqlite import SqliteConnection
@@ -84,7 +84,9 @@ def _copy(database: BulkConnection, target: BulkConnection, progress: Progress) 
 
 def _warn_if_in_use(database: BulkConnection, copied_upto: int) -> None:
     cure = "To move for good, stop every server, and copy again into a new database."
-    if missed := counts.events_between(database.tx, copied_upto):
+    with database.snapshot():  # Another process may move arrivals into the log between the two counts.
+        missed = counts.events_between(database.tx, copied_upto) + engine_parts.arrivals(database)
+    if missed:
         log.warning("%s is still written to: the copy lacks %s. %s", database.label, counted(missed, "event"), cure)
     elif database.has_other_users():
         log.warning(

@@ -12,6 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.store.bulk.connection import BulkConnection, Compaction, Progress, Values, quoted
 from mcp_hooks.store.database import PATIENT_SECONDS, Database
+from mcp_hooks.store.postgres import refuse_old_server
 
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 15, "application_name": "mcp-hooks"}
 _OWN_PARAMETERS: dict[str, Any] = {"client_encoding": "UTF8", "application_name": "mcp-hooks-bulk"}
@@ -101,6 +102,7 @@ class PostgresConnection(BulkConnection):
 
     def _begin_alone(self) -> None:
         self._connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+        refuse_old_server(self.label, self.tx.value("get_server_version"))
         if (encoding := self.tx.value("get_encoding")) not in ("UTF8", "SQL_ASCII"):
             raise HooksError(
                 f"The database {self.label} has the encoding {encoding}, which cannot hold every event. Use one made "
