@@ -56,14 +56,15 @@ class Bench:
         """The config's `database` for a new one. None is the project's own SQLite file."""
         return self._postgres.new_database() if self._postgres else None
 
-    def project(self):
-        """A new database, and a config with the child and one subscriber to `tool_call`."""
+    def project(self, subscribed=True):
+        """A new database, and a config with the child and, if `subscribed`, one subscriber to `tool_call`."""
         self._projects += 1
         (folder := self._folder / str(self._projects)).mkdir()
         project = Project(folder)
+        audit = {"name": "audit", "url": self.url, "events": ["tool_call"], "secret": SECRET}
         project.configure(
             servers={"child": {"command": CHILD[0], "args": CHILD[1:], "prefix": ""}},
-            webhooks=[{"name": "audit", "url": self.url, "events": ["tool_call"], "secret": SECRET}],
+            webhooks=[audit] if subscribed else [],
             database=self.new_database(),
         )
         project.serve = [COMMAND, "serve", "--config", project.path]

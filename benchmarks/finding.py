@@ -51,7 +51,7 @@ def load(tx, engine, began):
         with cursor.copy(f"COPY events ({COLUMNS}) FROM STDIN") as copy:
             for row in made_up_log(began):
                 copy.write_row(row)
-    tx.rows("advance_log", count=EVENTS, now=time.time())
+    tx.run("advance_log", count=EVENTS, now=time.time())
 
 
 def questions(hooks, old_call, began):

@@ -16,6 +16,7 @@ IN_FLIGHT = 16
 WARM_UP, ONE_BY_ONE, UNDER_LOAD = 320, 500, 4000
 UNDER_HTTP_LOAD = 75 * IN_FLIGHT  # HTTP is several times slower, and the callers must share the calls evenly.
 OURS, PLAIN, FASTMCP = "mcp-hooks", "plain SDK proxy", "FastMCP proxy"
+OURS_UNHEARD = f"{OURS}, with no subscriber"
 OURS_HTTP, PLAIN_HTTP = f"{OURS}, over HTTP", f"{PLAIN}, over HTTP"
 
 
@@ -61,6 +62,7 @@ async def compare(bench):
         PLAIN: [sys.executable, PROGRAMS / "sdk_proxy.py", *CHILD],
         FASTMCP: [ROOT / ".venv/fastmcp/bin/python", PROGRAMS / "fastmcp_proxy.py", *CHILD],
         OURS: bench.project().serve,
+        OURS_UNHEARD: bench.project(subscribed=False).serve,
         PLAIN_HTTP: [sys.executable, PROGRAMS / "sdk_proxy.py", *CHILD, "--port"],
         OURS_HTTP: [*bench.project().serve, "--http", "--port"],
     }
@@ -84,6 +86,7 @@ def report_ratios(figures, engine):
     latest_listing, most_memory = ("1.15 or less", "95 or less") if engine == "sqlite" else ("", "")
     report("first `tools/list`, against the plain SDK proxy", f"{ours[2] / plain[2]:.2f} times", latest_listing)
     report("peak memory", f"{ours[3]:.0f} MB", most_memory)
+    report("calls a second with no subscriber", f"{figures[OURS_UNHEARD][0] / plain[0]:.2f} times")
     ours, plain = figures[OURS_HTTP], figures[PLAIN_HTTP]
     report("over HTTP: calls a second, against the plain SDK proxy", f"{ours[0] / plain[0]:.2f} times")
     report("over HTTP: median call, against the plain SDK proxy", f"{ours[1] / plain[1]:.2f} times")

@@ -17,6 +17,7 @@ from mcp_hooks.events.models import ApprovalRequested, ToolCall, ToolError, Tool
 from mcp_hooks.events.search_text import SearchText, grams
 from mcp_hooks.json_text import to_json
 from mcp_hooks.store import calls
+from mcp_hooks.store import log as event_log
 from tests.support import eventually
 from tests.support.project import call, plain, refusal
 
@@ -164,6 +165,49 @@ async def test_the_indexer_stands_back_while_busy_and_a_reader_admits_to_a_lag(p
 
         await eventually(caught_up)
         assert hooks.calls.lag_notice is None
+
+
+async def indexed_upto(hooks):
+    return (await hooks.database.read(calls.index_positions)).calls
+
+
+async def test_a_busy_indexer_rests_after_a_batch(project, monkeypatch):
+    monkeypatch.setattr(indexer, "_BUSY_SHARE", 1e-9)
+    monkeypatch.setattr(indexer, "_BUSY_EVENTS_A_SECOND", 1)
+    async with project.hooks(deliver=False) as hooks:
+        for _ in range(3):
+            await log_filler(hooks, 200)
+            await hooks.indexer.take_turn()
+        assert await indexed_upto(hooks) == 256
+
+
+async def test_an_indexer_leaves_the_work_to_another_process_until_that_stops(project):
+    async with project.hooks(deliver=False) as hooks, project.hooks(deliver=False) as other:
+        await hooks.indexer.take_turn()
+        await log_filler(other, 2, "first")
+        await other.indexer.take_turn()
+        await log_filler(other, 2, "second")
+        await hooks.indexer.take_turn()
+        assert await indexed_upto(hooks) == 4
+        await hooks.indexer.take_turn()
+        assert await indexed_upto(hooks) == 8
+
+
+async def test_large_events_are_read_in_bounded_batches_and_none_is_skipped(project_on_each_engine):
+    async with project_on_each_engine.hooks(deliver=False) as hooks:
+        await log(hooks, *(request(str(number), text="東京 " * 20_000) for number in range(30)))
+        batch = await hooks.database.read(lambda tx: event_log.following_within(tx, 0, 30, 200_000))
+        assert [event.seq for event in batch] == list(range(1, len(batch) + 1)) and 2 <= len(batch) <= 8
+        assert await hooks.indexer.catch_up(60) == 0
+        assert await ids(hooks, search="東京") == [str(number) for number in reversed(range(30))]
+
+
+async def test_the_index_reaches_the_head_when_the_newest_events_are_pruned(project_on_each_engine):
+    async with project_on_each_engine.hooks(deliver=False) as hooks:
+        await log_filler(hooks, 3)
+        await hooks.database.write(lambda tx: event_log.prune(tx, 2, 6, 0))
+        assert await hooks.indexer.catch_up() == 0
+        assert await ids(hooks) == ["filler-0"]
 
 
 def test_the_tools_in_metrics_are_bounded():

@@ -7,7 +7,6 @@ from functools import partial
 
 from mcp_hooks.delivery import call_rows
 from mcp_hooks.errors import StoreError
-from mcp_hooks.events.event import Event
 from mcp_hooks.logs import log as logger
 from mcp_hooks.store import calls, locks, log, queue, search
 from mcp_hooks.store.calls import CallRow, IndexPositions
@@ -18,10 +17,10 @@ READER_SECONDS = 3.0
 _READER_BATCH = 2048
 _BACKGROUND_BATCH = 256
 _BATCH_CHARACTERS = 1_000_000
-_PAGE = 8
-"""A page is read whole before its size is known, so it must be small even if every event is at the size limit."""
 _TURN_SECONDS = 0.5
 _BUSY_EVENTS_A_SECOND = 200
+_BUSY_SHARE = 1 / 30
+"""The most of its time that a process spends on indexing while calls are busy."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +41,22 @@ class Indexer:
         self._database = database
         self._one_at_a_time = asyncio.Lock()
         self._last_look: tuple[float, int] | None = None
+        self._rests_until = 0.0
+        self._left_at: int | None = None
+        """Where the index ended when this process last read or moved it."""
 
     async def take_turn(self) -> None:
-        """The background chore. While calls are busy it does one small batch, and leaves the rest for a lull."""
-        deadline = time.monotonic() + _TURN_SECONDS
+        """The background chore. While calls are busy it does small batches, and leaves the rest for a lull."""
         positions = await self._database.read(calls.index_positions)
-        is_busy = self._is_busy(positions.head)
-        head = positions.head
-        while positions.calls < head and time.monotonic() < deadline:
+        began, head, is_busy = time.monotonic(), positions.head, self._is_busy(positions.head)
+        is_done_by_another = self._left_at not in (None, positions.calls)
+        self._left_at = positions.calls
+        if is_done_by_another or (is_busy and began < self._rests_until):
+            return
+        while positions.calls < head and time.monotonic() < began + _TURN_SECONDS:
             positions = await self._step(_BACKGROUND_BATCH)
             if is_busy or positions.head - head > _BUSY_EVENTS_A_SECOND * _TURN_SECONDS:
+                self._rests_until = began + (time.monotonic() - began) / _BUSY_SHARE
                 return
             await asyncio.sleep(queue.BREATH_SECONDS)
 
@@ -80,6 +85,7 @@ class Indexer:
             batch = await self._database.read(partial(_prepare, size))
             if batch.new == batch.old:
                 return batch.old
+            self._left_at = batch.new.calls
             # This lock keeps pruning out, which deletes from the indexes, and lets the workers go on.
             return await self._database.write(partial(_save, batch), lock=locks.OWN_DELIVERIES)
 
@@ -87,13 +93,10 @@ class Indexer:
 def _prepare(size: int, tx: Tx) -> _Batch:
     old = calls.index_positions(tx)
     # The search index ends at a full block, so the events after it are read again until they fill the next block.
-    events: list[Event] = []
-    reached, characters = old.search, 0
-    while reached < old.head and len(events) < size and characters < _BATCH_CHARACTERS:
-        page = log.following(tx, reached, _PAGE)
-        events += page
-        characters += sum(len(event.text) for event in page)
-        reached = page[-1].seq if len(page) == _PAGE else old.head
+    events = log.following_within(tx, old.search, size, _BATCH_CHARACTERS)
+    reached = events[-1].seq if events else old.head
+    if reached < old.head and log.window_end(tx, reached, old.head + 1, 1) is None:
+        reached = old.head  # The newest events have been pruned.
     rows, replaced = call_rows.derive(tx, [event for event in events if event.seq > old.calls])
     blocks = list(search.full_blocks(events))
     new = IndexPositions(max(reached, old.calls), blocks[-1].last_seq if blocks else old.search, old.head)

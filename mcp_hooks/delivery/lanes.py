@@ -7,6 +7,7 @@ from dataclasses import dataclass
 _PACE_AFTER_FAILURES = 20
 _PACE_SECONDS = 0.01
 _CAUGHT_UP_SECONDS = 0.025
+_LONGEST_CAUGHT_UP_SECONDS = 0.1
 _BEHIND_SECONDS = 0.01
 _STALLED_SECONDS = 0.5
 
@@ -33,13 +34,13 @@ class Lane:
     def ready_at(self) -> float:
         return max(self.due_at, self.rests_until)
 
-    def claimed(self, count: int, next_due: float | None, now: float) -> None:
+    def claimed(self, count: int, next_due: float | None, now: float, rest: float) -> None:
         """Record a claim. The lane then rests briefly, so that under load one transaction claims many deliveries."""
         self.in_flight += count
         self.moved_at = now if count else self.moved_at
         self.due_at = min(self.due_at, math.inf if next_due is None else next_due)
         self.is_behind = next_due == 0
-        self.rests_until = now + (_BEHIND_SECONDS if self.is_behind else _CAUGHT_UP_SECONDS)
+        self.rests_until = now + (_BEHIND_SECONDS if self.is_behind else rest)
 
     def slots_used(self, fair: int, now: float) -> int:
         """Count the pool slots that this lane uses. A stalled receiver counts for no more than its fair share."""
@@ -57,6 +58,11 @@ class Lane:
             self.rests_until = 0
         if self.ordered or not succeeded:
             self.due_at = 0  # The next claim reads the real due time from the database.
+
+
+def rest_after(claim_seconds: float) -> float:
+    """How long a lane that has caught up rests. The more a claim costs, as across a network, the fewer are made."""
+    return min(max(_CAUGHT_UP_SECONDS, 8 * claim_seconds), _LONGEST_CAUGHT_UP_SECONDS)
 
 
 def share(lanes: dict[str, Lane], concurrency: int, now: float) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Finishes the matching that was too costly to do inside an event's commit."""
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -48,9 +49,16 @@ class LateMatcher:
                     for owner in await self._database.read(queue.owners_with_postponed) - busy:
                         busy.add(owner)
                         group.start_soon(serve, owner)
-                # Only a commit can postpone an event, but SQLite does not report those of other processes.
-                await self._database.changed.wait(heard, until_beat(_IDLE_LOOK_SECONDS))
-                await asyncio.sleep(until_beat(_LOOK_SECONDS))
+                await self._until_worth_looking(heard)
+
+    async def _until_worth_looking(self, heard: int) -> None:
+        """Only a commit can postpone an event, and only for a caller. But SQLite reports no other process's commit."""
+        latest = time.monotonic() + until_beat(_IDLE_LOOK_SECONDS)
+        while True:
+            await self._database.changed.wait(heard, max(0, latest - time.monotonic()))
+            await asyncio.sleep(until_beat(_LOOK_SECONDS))
+            if self._registry.snapshot.has_callers or time.monotonic() >= latest:
+                return
 
     async def drain(self) -> None:
         """Wait until every postponed event is matched."""

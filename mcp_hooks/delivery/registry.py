@@ -27,6 +27,8 @@ class Snapshot:
         self.declarations = declarations
         self.by_id = {subscription.id: subscription for subscription in known}
         self.has_all_declared = declarations is not None and declarations.subscribers.keys() <= self.by_id.keys()
+        self.has_callers = any(each.kind != "config" for each in self.by_id.values())
+        """Whether any of the subscriptions is a caller's, and not the config's."""
         self._index = Index(each for each in self.by_id.values() if each.matched_here)
 
     def match(self, event: Event) -> Matches:

@@ -12,7 +12,7 @@ from functools import partial
 from mcp_hooks.delivery import breaker, outages, pacing, sender
 from mcp_hooks.delivery.claiming import Claimed, claim
 from mcp_hooks.delivery.connections import Connections
-from mcp_hooks.delivery.lanes import Lane, share
+from mcp_hooks.delivery.lanes import Lane, rest_after, share
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settings import CurrentSettings
@@ -29,7 +29,7 @@ from mcp_hooks.tasks import Bell, Tasks, until_beat
 SURVEY_SECONDS = 0.5
 _RENEW_SECONDS = queue.LEASE_SECONDS / 4
 _QUICK_PROBE_SECONDS = 1
-_LINGER_SECONDS = 0.03  # How long an outcome waits to share a transaction with the next claim.
+_LINGER_SECONDS = 0.005  # An outcome waits this much longer than a lane rests, to share the next claim's transaction.
 
 
 class Worker:
@@ -62,6 +62,7 @@ class Worker:
         self._survey_seconds = SURVEY_SECONDS * (2 if database.reports_commits else 1)
         self._survey_at = self._renew_at = 0.0
         self._settle_at = math.inf
+        self._rest_seconds = rest_after(0)
         self._paced_until = 0.0
         """Until then, a rate limit holds back deliveries that `drain` should wait for."""
         self._throttle = Throttle()
@@ -139,7 +140,11 @@ class Worker:
             await bell.wait(heard)
             heard = bell.rings
             self._database.changed.ring()
-            self.survey_soon()
+            # A worker that is sending anyway finds most of that work with its own claims.
+            if self._leased:
+                self._survey_at = min(self._survey_at, time.time() + SURVEY_SECONDS)
+            else:
+                self.survey_soon()
             await asyncio.sleep(0.1)
 
     def _grants(self, now: float) -> dict[str, int]:
@@ -173,9 +178,10 @@ class Worker:
         finished = self._finished[:]
         transact = self._database.write if any(each.outcome.error for each in finished) else self._database.lease
         recovered, claims = await transact(partial(self._settle_and_claim, finished, grants))
+        self._rest_seconds = rest_after(time.time() - now)
         del self._finished[: len(finished)]
         self._leased.difference_update(each.delivery.id for each in finished)
-        self._settle_at = now + _LINGER_SECONDS if self._finished else math.inf
+        self._settle_at = now + self._rest_seconds + _LINGER_SECONDS if self._finished else math.inf
         if recovered - self._recovered:
             self._recovered |= recovered
             self._survey_at = min(self._survey_at, now + 0.1)
@@ -201,7 +207,7 @@ class Worker:
     def _start(self, subscription: Subscription, batches: list[list[Delivery]], next_due: float | None) -> None:
         lane = self._lanes[subscription.id]
         lane.ordered = subscription.options.ordered
-        lane.claimed(len(batches), next_due, time.time())
+        lane.claimed(len(batches), next_due, time.time(), self._rest_seconds)
         for batch in batches:
             self._leased.update(delivery.id for delivery in batch)
             self._attempts.start(self._attempt(lane, subscription, batch))
@@ -220,7 +226,7 @@ class Worker:
                 self._stats.delivery_seconds.observe(now - delivery.event.time)
             self._finished.append(Finished(subscription, delivery, outcome))
         lane.finished(any(not outcome.error for outcome in outcomes), now, breaker.failures_to_open(subscription))
-        self._settle_at = min(self._settle_at, now + _LINGER_SECONDS)
+        self._settle_at = min(self._settle_at, now + self._rest_seconds + _LINGER_SECONDS)
         self._bell.ring()
 
     async def _survey(self) -> None:

@@ -10,6 +10,8 @@ from mcp_hooks.store.database import Row, Tx, storable
 
 _LATE_SECONDS = 5
 """An event that was logged this much after its time, as after an outage, is in the index `events_logged_late`."""
+_SMALL_PAGE = 8
+"""A page is read whole before its size is known, so it must be small even if every event is at the size limit."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,10 @@ def set_key_check(tx: Tx, key_check: str) -> None:
 
 def append(tx: Tx, events: Sequence[Event]) -> str:
     """Log the events and set their `seq`. Returns the revision of the subscriptions that they must be matched with."""
-    [log] = tx.rows("advance_log", count=len(events), now=times.now())
+    tx.run("advance_log", count=len(events), now=times.now())
+    [(head, clock, revision)] = tx.tuples("get_head")
     rows = []
-    for seq, event in enumerate(events, log["head"] - len(events) + 1):
+    for seq, event in enumerate(events, head - len(events) + 1):
         event.seq = seq
         rows.append(
             {
@@ -50,7 +53,7 @@ def append(tx: Tx, events: Sequence[Event]) -> str:
                 "id": event.id,
                 "type": event.type,
                 "time": event.time,
-                "logged_at": log["clock"],
+                "logged_at": clock,
                 "owner": event.owner,
                 "tool": indexed_tool(event),
                 "data": event.text,
@@ -58,7 +61,7 @@ def append(tx: Tx, events: Sequence[Event]) -> str:
         )
     tx.run_each("insert_event", rows)
     tx.announce = True
-    return str(log["revision"])
+    return str(revision)
 
 
 def indexed_tool(event: Event) -> str | None:
@@ -143,6 +146,17 @@ def by_position(tx: Tx, seqs: list[int]) -> dict[int, Event]:
 
 def following(tx: Tx, after: int, limit: int) -> list[Event]:
     return [to_event(row) for row in tx.rows("events_following", after=after, limit=limit)]
+
+
+def following_within(tx: Tx, after: int, limit: int, characters: int) -> list[Event]:
+    """Like `following`, but it ends early once the events hold about this much text."""
+    if tx.engine == "postgres":  # Small pages would each take a round trip.
+        return [to_event(row) for row in tx.rows("events_within", after=after, limit=limit, characters=characters)]
+    events: list[Event] = []
+    while len(events) < limit and characters > 0 and (page := following(tx, after, _SMALL_PAGE)):
+        events += page
+        after, characters = page[-1].seq, characters - sum(len(event.text) for event in page)
+    return events
 
 
 def window_end(tx: Tx, after: int, before: int, limit: int) -> int | None:

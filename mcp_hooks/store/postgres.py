@@ -26,7 +26,7 @@ from mcp_hooks.tasks import Bell
 
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 15, "application_name": "mcp-hooks"}
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores the bytes that it is given.
-_GATHER_SECONDS = 0.05
+_GATHER_SECONDS = 0.15
 """How long arrivals wait for a worker or a reader to number them, before that is done for its own sake."""
 
 OLDEST_VERSION = 13

@@ -219,7 +219,7 @@ def log_attempts(tx: Tx, attempts: Sequence[Row]) -> None:
     if tx.engine == "sqlite":
         tx.run_each("insert_attempts", attempts)
     elif attempts:
-        tx.run("insert_attempts", rows=encode_event(attempts).decode())
+        tx.run_last("insert_attempts", rows=encode_event(attempts).decode())
 
 
 def acknowledge(tx: Tx, ids: list[int]) -> int:

@@ -1,6 +1,9 @@
 -- name: advance_log
 UPDATE state SET head = head + :count, clock = CASE WHEN clock > :now THEN clock ELSE :now END
-RETURNING head, clock, revision
+
+-- name: get_head
+-- On SQLite this is quicker than RETURNING, which makes a temporary table.
+SELECT head, clock, revision FROM state
 
 -- name: insert_event
 INSERT INTO events (seq, id, type, time, logged_at, owner, tool, data)
@@ -37,6 +40,14 @@ LIMIT :limit
 
 -- name: events_following
 SELECT * FROM events WHERE seq > :after ORDER BY seq LIMIT :limit
+
+-- name: events_within
+-- PostgreSQL knows the size of a large text without reading it.
+SELECT id, type, time, data, owner, seq FROM (
+    SELECT *, SUM(octet_length(data)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) - octet_length(data) AS bytes_before
+    FROM (SELECT * FROM events WHERE seq > :after ORDER BY seq LIMIT :limit) AS page
+) AS sized
+WHERE bytes_before < :characters ORDER BY seq
 
 -- name: events_at
 SELECT * FROM events WHERE seq IN :seqs
