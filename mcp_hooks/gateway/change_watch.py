@@ -76,9 +76,9 @@ class ChangeWatch:
         if not self.hides:
             return None
         # A server that has restarted, or has announced a change, may be about to list something else.
-        await upstream.until(lambda: upstream.link is None or upstream.tools_are_current, _LISTING_SECONDS)
-        if upstream.link and not upstream.tools_are_current:
-            upstream.refresh(TOOLS, announce=True)
+        await upstream.until(lambda: upstream.link is None or upstream.listings.tools_are_current, _LISTING_SECONDS)
+        if upstream.link and not upstream.listings.tools_are_current:
+            upstream.listings.refresh(TOOLS, announce=True)
             return _NOT_COMPARED
         if not self._allows(upstream, tool, decided_on):
             await self._catch_up_with(upstream)

@@ -107,11 +107,11 @@ class Directory:
     async def listing(self, kind: Kind) -> dict[str, Offer]:
         """Return a fresh listing. The upstreams are asked again, because not all of them announce their changes."""
         is_early = self._hurried and time.monotonic() < self._deadline
-        await self.started(lambda upstream: upstream.listed or upstream.is_remembered)
+        await self.started(lambda upstream: upstream.listed or upstream.listings.are_remembered)
         patience: float = _REFRESH_SECONDS
         if is_early:
             patience = min(patience, max(self._deadline - time.monotonic(), _SHORTEST_REFRESH_SECONDS))
-        fetches = [upstream.refresh(kind) for upstream in self.upstreams if upstream.listed]
+        fetches = [upstream.listings.refresh(kind) for upstream in self.upstreams if upstream.listed]
         if fetches:
             await asyncio.wait(fetches, timeout=None if self.wrapped else patience)
         if self.wrapped and fetches and not fetches[0].cancelled() and (error := fetches[0].result()):
@@ -131,7 +131,7 @@ class Directory:
     async def _find_offered(self, kind: Kind, name: str) -> Offer | None:
         if name not in self.offers[kind]:
             await self.started(lambda upstream: upstream.listed or name in self.offers[kind])
-            if pending := [task for upstream in self.upstreams for task in upstream.pending_refresh(kind)]:
+            if pending := [task for upstream in self.upstreams for task in upstream.listings.pending_refresh(kind)]:
                 await asyncio.wait(pending, timeout=_REFRESH_SECONDS)
         return self.offers[kind].get(name)
 

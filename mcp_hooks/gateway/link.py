@@ -30,6 +30,9 @@ _PROBE_SECONDS = 3  # Some legacy servers never answer a method that they do not
 _PING_SECONDS = 5
 _PING_TRIES = 3
 
+SUSPECT_ERRORS = (ConnectionClosedError, SessionRefusedError)
+"""After these errors of an HTTP request, a ping tells whether the whole connection is dead."""
+
 
 @dataclass(frozen=True)
 class Hello:

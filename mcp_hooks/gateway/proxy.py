@@ -192,7 +192,9 @@ class Proxy:
 
     async def _greet(self, ctx: Context, ours: Json) -> Json:
         self.introduce(ctx)
-        await self.directory.started(lambda upstream: upstream.link or upstream.is_remembered, _DISCOVER_SECONDS)
+        await self.directory.started(
+            lambda upstream: upstream.link or upstream.listings.are_remembered, _DISCOVER_SECONDS
+        )
         if self._wrapped:
             return greeting.as_wrapped(ctx, ours, await self._wrapped.connected(), shared=self.clients.shared)
         return greeting.as_gateway(ours, self.directory.upstreams)

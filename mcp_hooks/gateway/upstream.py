@@ -10,7 +10,7 @@ import anyio
 from mcp import MCPError
 from mcp.shared.dispatcher import Dispatcher
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, METHOD_NOT_FOUND, REQUEST_TIMEOUT
+from mcp_types import INTERNAL_ERROR
 
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.folders import folders_of
@@ -21,7 +21,8 @@ from mcp_hooks.events.models import ServerConnected, ServerDisconnected
 from mcp_hooks.gateway import listings, transports
 from mcp_hooks.gateway.clients import Clients
 from mcp_hooks.gateway.in_flight import RequestsInFlight
-from mcp_hooks.gateway.link import Hello, Link
+from mcp_hooks.gateway.kept_listings import FETCH_SECONDS, KeptListings
+from mcp_hooks.gateway.link import SUSPECT_ERRORS, Hello, Link
 from mcp_hooks.gateway.listings import KINDS, Kind, Listing
 from mcp_hooks.gateway.login import Login
 from mcp_hooks.gateway.remote import NoTokenError, Remote, RequestFailed, SessionRefusedError
@@ -37,8 +38,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30
 _STABLE_SECONDS = 10
 _HEARTBEAT_SECONDS = 30
 _DRAIN_SECONDS = 5  # How long an expired session's open requests may take to get their own answers.
-# After these errors of an HTTP request, a ping tells whether the whole connection is dead.
-_SUSPECT_ERRORS = (ConnectionClosedError, SessionRefusedError)
 
 
 class Reservations:
@@ -75,26 +74,30 @@ class Upstream:
         self.listed = False
         self.failure: str | None = None
         """Why the last connection ended. None again once the upstream has reconnected."""
-        self.listings = {kind: Listing() for kind in KINDS.values()}
-        """The listings are kept while the upstream is down, so that its tools keep their names."""
         self.instructions = ""
         self.log_level: str | None = "debug" if clients.shared else None
         self.changed = Bell()
         self.tasks = Tasks()
+        self.listings = KeptListings(
+            name,
+            link=lambda: self.link,
+            tasks=self.tasks,
+            changed=self.changed,
+            on_listing=on_listing,
+            warn=self.warn,
+            portable=not wrap,
+        )
         self.in_flight = RequestsInFlight(clients)
         self.watches = Watches(self.tasks)
         self.reservations = Reservations()
         self.entry = entry
         self.folders = folders_of(entry)
         self._protocol: str = entry.protocol
-        self._wrap = wrap
         self._call_awaits_session = False
         self._config = config
         self._emitter = emitter
         self._clients = clients
         self._on_listing = on_listing
-        self._refreshing: dict[Kind, asyncio.Task[MCPError | None]] = {}
-        self._tools_listed_on: Link | None = None
         self._restart_at = 0.0
         self._connections = 0
         self._greeted: Link | None = None
@@ -135,22 +138,12 @@ class Upstream:
             self._restart_at = time.monotonic()
         return not waiting.cancelled_caught
 
-    @property
-    def is_remembered(self) -> bool:
-        """Whether listings of an earlier run still stand in for the upstream's own."""
-        return any(listing.remembered for listing in self.listings.values())
-
-    @property
-    def tools_are_current(self) -> bool:
-        """Whether the tools were listed on this connection, and after the last change that the server announced."""
-        return self.link is not None and self._tools_listed_on is self.link
-
     def offer_remembered(self, items: Mapping[Kind, dict[str, Json]], instructions: str) -> None:
         """Offer what the server listed in an earlier run, unless it has connected meanwhile."""
         if self.link is None and not self.has_tried():
             self.instructions = instructions
             for kind, remembered in items.items():
-                self._take_listing(kind, Listing(remembered, remembered=True), announce=True)
+                self.listings.take(kind, Listing(remembered, remembered=True), announce=True)
 
     async def wait_for_live(self, kind: Kind) -> None:
         """Wait until the upstream's own listing has replaced the remembered one, or its start has failed."""
@@ -177,7 +170,7 @@ class Upstream:
 
     async def connected(self) -> Link:
         """Return the connection, waiting briefly if a restart is imminent. Raises MCPError if the upstream is down."""
-        if self.link is None and self.is_remembered:
+        if self.link is None and self.listings.are_remembered:
             await self.until(lambda: self.link or self.failure, None)
         if self.link and self.link.expired.is_set():
             return await self._successor_of(self.link)
@@ -215,7 +208,7 @@ class Upstream:
         attempt = self._restart_at
         try:
             return await link.request(method, params, **options)
-        except _SUSPECT_ERRORS as error:
+        except SUSPECT_ERRORS as error:
             if link.over_http and await link.is_alive():
                 if isinstance(error, SessionRefusedError):
                     raise
@@ -228,52 +221,6 @@ class Upstream:
             f"The connection to the server '{self.name}' was lost during this call, which may or may not have run. "
             f"It was not repeated. {self.failure or ''}".strip(),
         )
-
-    def refresh(self, kind: Kind, *, announce: bool = False, anew: bool = False) -> "asyncio.Task[MCPError | None]":
-        """Fetch a listing again, joining a fetch that is under way unless `anew`."""
-        running = self._refreshing.get(kind)
-        if running is None or running.done() or anew:
-            running = self._refreshing[kind] = self.tasks.start(self._fetch(kind, announce, running))
-        return running
-
-    def pending_refresh(self, kind: Kind) -> "list[asyncio.Task[MCPError | None]]":
-        return [task for task in [self._refreshing.get(kind)] if task and not task.done()]
-
-    async def _fetch(self, kind: Kind, announce: bool, earlier: "asyncio.Task[Any] | None") -> MCPError | None:
-        if earlier:
-            await asyncio.wait([earlier])
-        if (link := self.link) is None:
-            return None
-        if kind.capability not in link.capabilities:
-            self._take_fetched(link, kind, Listing(is_live=True), announce)
-            return None
-        try:
-            with anyio.fail_after(_GREETING_SECONDS):
-                listing = await listings.fetch(link, kind, self.warn, portable=not self._wrap)
-        except TimeoutError:
-            return MCPError(REQUEST_TIMEOUT, f"The server '{self.name}' did not answer {kind.method}.")
-        except MCPError as error:
-            if link.over_http and isinstance(error, _SUSPECT_ERRORS) and not await link.is_alive():
-                link.drop()
-            elif error.code not in (METHOD_NOT_FOUND, CONNECTION_CLOSED) and not link.expired.is_set():
-                self.warn(f"{kind.method} failed: {error}")
-            return error
-        self._take_fetched(link, kind, listing, announce)
-        return None
-
-    def _take_fetched(self, link: Link, kind: Kind, listing: Listing, announce: bool) -> None:
-        if kind is listings.TOOLS:
-            # A fetch that has a successor may have been answered before the server announced its change.
-            self._tools_listed_on = link if self._refreshing[kind] is asyncio.current_task() else None
-        self._take_listing(kind, listing, announce)
-
-    def _take_listing(self, kind: Kind, listing: Listing, announce: bool) -> None:
-        """Every listing arrives here, whether live or remembered."""
-        previous, self.listings[kind] = self.listings[kind], listing
-        differs = listing.items != previous.items
-        if differs or previous.remembered:
-            self._on_listing(kind, announce and differs)
-        self.changed.ring()
 
     def warn(self, message: str) -> None:
         self._throttle.warn("upstream_fault", message[:60], f"Server '{self.name}': {message}")
@@ -350,17 +297,15 @@ class Upstream:
         self.changed.ring()
         self.tasks.start(self.watches.restore(link))
         self.tasks.start(self.set_log_level())
-        fetches = {kind: self.refresh(kind, announce=True, anew=True) for kind in KINDS.values()}
-        await asyncio.wait(fetches.values(), timeout=_GREETING_SECONDS)
+        fetches = {kind: self.listings.refresh(kind, announce=True, anew=True) for kind in KINDS.values()}
+        await asyncio.wait(fetches.values(), timeout=FETCH_SECONDS)
         if self._login:
             tools = fetches[listings.TOOLS]
             if tools.done() and isinstance(refusal := tools.result(), NoTokenError):
                 raise refusal  # The server let us in, but lists its tools only with a token.
             await self._login.after_connecting()
         self.listed = True
-        for kind, listing in self.listings.items():
-            if listing.remembered:  # The upstream failed to list this kind, so no call could be decided.
-                self._take_listing(kind, Listing(), announce=True)
+        self.listings.drop_remembered()
         self._on_listing(listings.TOOLS, False)
         self.changed.ring()
         self._emitter.record(ServerConnected(server=self.name, reason=reason))
@@ -419,10 +364,8 @@ class Upstream:
         """Handle a notification synchronously, so that a call's progress is forwarded before the call's result."""
         params = without_envelope(raw) or None
         changed = [kind for kind in KINDS.values() if method == f"notifications/{kind.capability}/list_changed"]
-        if listings.TOOLS in changed:
-            self._tools_listed_on = None
         for kind in changed:
-            self.refresh(kind, anew=True)
+            self.listings.note_change(kind)
         if changed or method == "notifications/resources/updated":
             self._clients.announce(method, params)
         elif method == "notifications/progress":

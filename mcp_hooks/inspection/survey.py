@@ -80,7 +80,7 @@ class _SilentServer(ProxyServer):
             for upstream in upstreams:
                 if not upstream.listed:
                     why = upstream.failure or f"It did not answer within {seconds:g} s (startup_seconds)."
-                    known = "as it last listed them" if upstream.is_remembered else "unknown"
+                    known = "as it last listed them" if upstream.listings.are_remembered else "unknown"
                     log.warning(
                         "The server '%s' could not be reached, so its tools are %s. %s", upstream.name, known, why
                     )
@@ -98,7 +98,9 @@ class _SilentServer(ProxyServer):
                 definition=offer.item,
                 uncut_name=offer.uncut_name,
             )
-        return Survey(routes, [each.name for each in directory.upstreams if not (each.listed or each.is_remembered)])
+        return Survey(
+            routes, [each.name for each in directory.upstreams if not (each.listed or each.listings.are_remembered)]
+        )
 
 
 @asynccontextmanager
