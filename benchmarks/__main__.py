@@ -53,10 +53,10 @@ async def main(engine, chosen):
         Postgres(durable=True) if engine == "postgres" else nullcontext() as postgres,
     ):
         async with Bench(folder, postgres) as bench:
-            figures = await proxies.compare(bench) if "proxies" in chosen else None
+            rounds = await proxies.compare(bench) if "proxies" in chosen else None
             print("\n| Measure | Result | Target |\n|---|---|---|")
-            if figures:
-                proxies.report_ratios(figures, engine)
+            if rounds:
+                proxies.report_ratios(rounds, engine)
             for name in PARTS:
                 if name in chosen:
                     await PARTS[name](bench)

@@ -18,6 +18,8 @@ UNDER_HTTP_LOAD = 75 * IN_FLIGHT  # HTTP is several times slower, and the caller
 OURS, PLAIN, FASTMCP = "mcp-hooks", "plain SDK proxy", "FastMCP proxy"
 OURS_UNHEARD = f"{OURS}, with no subscriber"
 OURS_HTTP, PLAIN_HTTP = f"{OURS}, over HTTP", f"{PLAIN}, over HTTP"
+RATE, SINGLE, READY, MEMORY = COLUMNS = range(4)
+"""The places of a round's figures."""
 
 
 async def calls(server, count, at_once):
@@ -57,39 +59,43 @@ async def one_round(bench, name, command):
 
 
 async def compare(bench):
+    """Ways that are compared run next to each other, because the speed of a shared machine drifts."""
     ways = {
         "the child directly": CHILD,
-        PLAIN: [sys.executable, PROGRAMS / "sdk_proxy.py", *CHILD],
-        FASTMCP: [ROOT / ".venv/fastmcp/bin/python", PROGRAMS / "fastmcp_proxy.py", *CHILD],
-        OURS: bench.project().serve,
         OURS_UNHEARD: bench.project(subscribed=False).serve,
+        PLAIN: [sys.executable, PROGRAMS / "sdk_proxy.py", *CHILD],
+        OURS: bench.project().serve,
+        FASTMCP: [ROOT / ".venv/fastmcp/bin/python", PROGRAMS / "fastmcp_proxy.py", *CHILD],
         PLAIN_HTTP: [sys.executable, PROGRAMS / "sdk_proxy.py", *CHILD, "--port"],
         OURS_HTTP: [*bench.project().serve, "--http", "--port"],
     }
     rounds = [{name: await one_round(bench, name, command) for name, command in ways.items()} for _ in range(ROUNDS)]
-    figures = {name: [median(each[name][column] for each in rounds) for column in range(4)] for name in ways}
+    figures = {name: [median(each[name][column] for each in rounds) for column in COLUMNS] for name in ways}
     print(
         "| Way to the child | Calls a second | Median call | First `tools/list` | Peak memory |\n|---|---|---|---|---|"
     )
     for name, (rate, single, ready, memory) in figures.items():
         print(f"| {name} | {rate:,.0f} | {single:.2f} ms | {ready:.2f} s | {memory:.0f} MB |")
-    return figures
+    return rounds
 
 
-def report_ratios(figures, engine):
-    ours, plain = figures[OURS], figures[PLAIN]
+def report_ratios(rounds, engine):
+    def ratio(ours, other, column):
+        """The median of the rounds' own ratios, and their range."""
+        ratios = [each[ours][column] / each[other][column] for each in rounds]
+        return f"{median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
+
     least_rate, longest_call = {"sqlite": (4, 0.7), "postgres": (2, 2)}[engine]
-    report("calls a second, against the plain SDK proxy", f"{ours[0] / plain[0]:.2f} times", f"{least_rate} or more")
-    report("calls a second, against FastMCP's proxy", f"{ours[0] / figures[FASTMCP][0]:.2f} times", "2 or more")
-    report("median call, against the plain SDK proxy", f"{ours[1] / plain[1]:.2f} times", f"{longest_call} or less")
+    report("calls a second, against the plain SDK proxy", ratio(OURS, PLAIN, RATE), f"{least_rate} or more")
+    report("the same with no subscriber", ratio(OURS_UNHEARD, PLAIN, RATE))
+    report("calls a second, against FastMCP's proxy", ratio(OURS, FASTMCP, RATE), "2 or more")
+    report("median call, against the plain SDK proxy", ratio(OURS, PLAIN, SINGLE), f"{longest_call} or less")
     # The floors for the start and for memory are SQLite's, because PostgreSQL's driver adds to both.
     latest_listing, most_memory = ("1.15 or less", "95 or less") if engine == "sqlite" else ("", "")
-    report("first `tools/list`, against the plain SDK proxy", f"{ours[2] / plain[2]:.2f} times", latest_listing)
-    report("peak memory", f"{ours[3]:.0f} MB", most_memory)
-    report("calls a second with no subscriber", f"{figures[OURS_UNHEARD][0] / plain[0]:.2f} times")
-    ours, plain = figures[OURS_HTTP], figures[PLAIN_HTTP]
-    report("over HTTP: calls a second, against the plain SDK proxy", f"{ours[0] / plain[0]:.2f} times")
-    report("over HTTP: median call, against the plain SDK proxy", f"{ours[1] / plain[1]:.2f} times")
+    report("first `tools/list`, against the plain SDK proxy", ratio(OURS, PLAIN, READY), latest_listing)
+    report("peak memory", f"{median(each[OURS][MEMORY] for each in rounds):.0f} MB", most_memory)
+    report("over HTTP: calls a second, against the plain SDK proxy", ratio(OURS_HTTP, PLAIN_HTTP, RATE))
+    report("over HTTP: median call, against the plain SDK proxy", ratio(OURS_HTTP, PLAIN_HTTP, SINGLE))
 
 
 async def at_rest(bench):
