@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.bench import report
 from mcp_hooks.redaction.redactor import Redactor
 
-SMALL = 100_000
+SMALL = 25_000  # Ten times this must fit in an event, because what lies beyond that is cut and not searched.
 # Each of these makes the rules start a match again and again.
 HARD_UNITS = ('key="', "key: |\n ", '"token":[', "eyJaaaaaaa.", "mysql ", 'token="a$(b)')
 
@@ -44,5 +44,5 @@ async def on_source_files(_bench):
         report(f"files of {name} that redaction changes", share, "at most 2%")
         ratio = growth(redactor, "".join(texts)[:SMALL])
         report(f"redacting ten times as much of {name}", f"{ratio:.1f} times", "about 10")
-    worst = max(growth(redactor, unit * (SMALL // 10 // len(unit))) for unit in HARD_UNITS)
+    worst = max(growth(redactor, unit * (SMALL // len(unit))) for unit in HARD_UNITS)
     report("redacting ten times as much text made to be slow, at worst", f"{worst:.1f} times", "about 10")
