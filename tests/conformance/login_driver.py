@@ -57,7 +57,9 @@ async def use_tools(client):
 
 
 def is_connecting(error):
-    return error is not None and ("connecting again" in error or "has not answered yet" in error)
+    """The made-up tool is unknown if the server connected between an empty listing and the call."""
+    signs = ("connecting again", "has not answered yet", "Unknown tool: up_anything")
+    return error is not None and any(sign in error for sign in signs)
 
 
 async def drive(project, era):
