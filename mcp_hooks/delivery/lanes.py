@@ -40,8 +40,10 @@ class Lane:
         self.moved_at = now if count else self.moved_at
         self.due_at = min(self.due_at, math.inf if next_due is None else next_due)
         self.is_behind = next_due == 0
-        if next_due is not None and next_due < now - rest:  # A claim for batches may also end at a size.
-            rest = _BEHIND_SECONDS if self.is_behind else _CAUGHT_UP_SECONDS
+        if self.is_behind:
+            rest = _BEHIND_SECONDS
+        elif next_due is not None and next_due < now - rest:  # A claim for batches may also end at a size.
+            rest = _CAUGHT_UP_SECONDS
         self.rests_until = now + rest
 
     def slots_used(self, fair: int, now: float) -> int:

@@ -29,7 +29,7 @@ from mcp_hooks.tasks import Bell, Tasks, until_beat
 SURVEY_SECONDS = 0.5
 _RENEW_SECONDS = queue.LEASE_SECONDS / 4
 _QUICK_PROBE_SECONDS = 1
-_LINGER_SECONDS = 0.005  # An outcome waits this much longer than a lane rests, to share the next claim's transaction.
+_PAST_REST_SECONDS = 0.005
 
 
 class Worker:
@@ -147,6 +147,11 @@ class Worker:
                 self.survey_soon()
             await asyncio.sleep(0.1)
 
+    @property
+    def _linger_seconds(self) -> float:
+        """An outcome waits a little longer than a lane rests, so as to share the next claim's transaction."""
+        return self._rest_seconds + _PAST_REST_SECONDS
+
     def _grants(self, now: float) -> dict[str, int]:
         """How many attempts each subscription may start now."""
         settings = self._settings()
@@ -181,7 +186,7 @@ class Worker:
         self._rest_seconds = rest_after(time.time() - now)
         del self._finished[: len(finished)]
         self._leased.difference_update(each.delivery.id for each in finished)
-        self._settle_at = now + self._rest_seconds + _LINGER_SECONDS if self._finished else math.inf
+        self._settle_at = now + self._linger_seconds if self._finished else math.inf
         if recovered - self._recovered:
             self._recovered |= recovered
             self._survey_at = min(self._survey_at, now + 0.1)
@@ -226,7 +231,7 @@ class Worker:
                 self._stats.delivery_seconds.observe(now - delivery.event.time)
             self._finished.append(Finished(subscription, delivery, outcome))
         lane.finished(any(not outcome.error for outcome in outcomes), now, breaker.failures_to_open(subscription))
-        self._settle_at = min(self._settle_at, now + self._rest_seconds + _LINGER_SECONDS)
+        self._settle_at = min(self._settle_at, now + self._linger_seconds)
         self._bell.ring()
 
     async def _survey(self) -> None:

@@ -47,6 +47,16 @@ def refuse_old_server(label: str, version: int) -> None:
         )
 
 
+def encoding_fault(label: str, encoding: str) -> str | None:
+    """Why a database in this encoding will not do. The caller ends the last sentence."""
+    if encoding in _ENCODINGS:
+        return None
+    return (
+        f"The database {label} has the encoding {encoding}, which cannot hold every event. Use one made "
+        "with `createdb --encoding UTF8 --template template0`"
+    )
+
+
 class PostgresDatabase(Database):
     """A `Database` on PostgreSQL. Writes run side by side, and NOTIFY wakes other processes."""
 
@@ -78,11 +88,8 @@ class PostgresDatabase(Database):
             needs_log=False,
         )
         refuse_old_server(self.label, version)
-        if encoding not in _ENCODINGS:
-            self.read_only_because = (
-                f"The database {self.label} has the encoding {encoding}, which cannot hold every event. Use one made "
-                "with `createdb --encoding UTF8 --template template0`; pg_dump can move what is stored."
-            )
+        if fault := encoding_fault(self.label, encoding):
+            self.read_only_because = f"{fault}; pg_dump can move what is stored."
             if not is_in_use:
                 raise ConfigError(self.read_only_because)
         await super().open()

@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.store.bulk.connection import BulkConnection, Compaction, Progress, Values, quoted
 from mcp_hooks.store.database import PATIENT_SECONDS, Database
-from mcp_hooks.store.postgres import refuse_old_server
+from mcp_hooks.store.postgres import encoding_fault, refuse_old_server
 
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 15, "application_name": "mcp-hooks"}
 _OWN_PARAMETERS: dict[str, Any] = {"client_encoding": "UTF8", "application_name": "mcp-hooks-bulk"}
@@ -103,11 +103,8 @@ class PostgresConnection(BulkConnection):
     def _begin_alone(self) -> None:
         self._connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
         refuse_old_server(self.label, self.tx.value("get_server_version"))
-        if (encoding := self.tx.value("get_encoding")) not in ("UTF8", "SQL_ASCII"):
-            raise HooksError(
-                f"The database {self.label} has the encoding {encoding}, which cannot hold every event. Use one made "
-                "with `createdb --encoding UTF8 --template template0`."
-            )
+        if fault := encoding_fault(self.label, self.tx.value("get_encoding")):
+            raise HooksError(f"{fault}.")
         # A starting server takes this lock to make the tables.
         if not self._value("SELECT pg_try_advisory_xact_lock(hashtext('mcp_hooks'))"):
             raise HooksError(f"Another process is writing to {self.label}. Nothing was changed.")
