@@ -16,6 +16,7 @@ from benchmarks import (
     batches,
     exports,
     finding,
+    migration,
     neighbours,
     outages,
     proxies,
@@ -41,6 +42,7 @@ PARTS = {
     "million": backlogs.a_million,
     "finding": finding.calls_and_text,
     "export": exports.every_format,
+    "migration": migration.of_a_million_events,
     "redaction": redaction.on_source_files,
 }
 

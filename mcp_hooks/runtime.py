@@ -1,6 +1,7 @@
 """Builds everything that knows nothing of MCP, hands each part what it needs, and runs the background jobs."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
@@ -52,6 +53,7 @@ from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.event_webhooks import EventWebhooks
 from mcp_hooks.operations.feed import Feed
 from mcp_hooks.operations.history import History
+from mcp_hooks.operations.holds import Holds
 from mcp_hooks.operations.logins import Logins
 from mcp_hooks.operations.spent_keys import SpentKeys
 from mcp_hooks.operations.subscriptions import Subscriptions
@@ -77,6 +79,7 @@ class Runtime:
         self.listeners = Listeners()
         self.pacer = Pacer()
         self.is_exposed = False
+        self.lacks_database = False
         self._subscribers_are_saved = True
         self._update_delivery_settings()
         self._build_delivery()
@@ -106,6 +109,7 @@ class Runtime:
         self.retention = Retention(self.database, self.registry, self.settlement, self.connections)
 
     def _build_operations(self) -> None:
+        holds = Holds(self.config, self.factory, self.publisher)
         self.operations = Operations(
             catalogue=self.catalogue,
             subscriptions=Subscriptions(
@@ -116,6 +120,7 @@ class Runtime:
                 backlogs=self.backlogs,
                 connections=self.connections,
                 pinger=Pinger(self.database, self.factory, self.connections, self.settlement, self.worker),
+                holds=holds,
             ),
             spent_keys=SpentKeys(self.database),
             logins=Logins(self.config, self.database, self.vault),
@@ -124,7 +129,9 @@ class Runtime:
             calls=Calls(self.database, self.indexer),
             history=History(self.database, self.indexer),
             feed=Feed(self.database, self.config, self.pacer),
-            event_webhooks=EventWebhooks(self.database, self.registry, self.backlogs, self.connections, self.pacer),
+            event_webhooks=EventWebhooks(
+                self.database, self.registry, self.backlogs, self.connections, self.pacer, holds
+            ),
             tool_changes=ToolChanges(self.database, self.vault, self.factory, self.publisher),
         )
 
@@ -177,7 +184,7 @@ class Runtime:
             elif check_key:
                 raise keys.WrongKey
             self.database.availability.is_reported = deliver
-            await self.journal.open()
+            await self.journal.open(retry_rejected=deliver)
             async with self.operations.logins.opened(), background_jobs() as jobs:
                 jobs.start("write events", self.journal.run)
                 jobs.start("watch for spilled events", self.journal.watch_spill)
@@ -193,6 +200,22 @@ class Runtime:
                 await self.connections.close()
                 self.database.availability.is_reported = False
                 await self.database.close()
+
+    @asynccontextmanager
+    async def open_without_database(self, because: str) -> AsyncIterator[Self]:
+        """For when `open` has failed. Calls are judged as in any outage, and their events wait for the next `open`."""
+        self.lacks_database = True
+        self.database.availability.note_final(because)
+        self.vault.use_key(secrets.token_hex(32))  # Nothing that is sealed with it is stored.
+        try:
+            async with background_jobs() as jobs:
+                jobs.start("write events", self.journal.run)
+                jobs.start("feed listeners", self.listeners.run)
+                await asyncio.sleep(0)
+                yield self
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self.connections.close()
 
     @asynccontextmanager
     async def _delivering(self, serves_http: bool) -> AsyncIterator[None]:
@@ -229,8 +252,9 @@ class Runtime:
         start("index calls and text", self.indexer.take_turn, lambda: 1)
         start("trim backlogs", self.retention.trim_backlogs, lambda: 5)
         start("expire approvals", self.operations.approvals.sweep, lambda: 1)
-        start("discard lapsed subscriptions", self.backlogs.discard_lapsed, lambda: 5)
+        start("end lapsed subscriptions", self.backlogs.end_lapsed, lambda: 5)
         start("save what conversations ran", self.conversation_history.save, lambda: 1)
+        start("save what agents' hooks reported", self.agent_calls.save, lambda: 1)
         start("save edited subscribers", self._save_subscribers, lambda: 1)
         start("close idle connections", partial(self.connections.close, idle_only=True), lambda: 60)
 

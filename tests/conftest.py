@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.postgres import Postgres
 from tests.support.project import Project, missing
 from tests.support.receiver import Receiver
-from tests.support.released import unpack_release
+from tests.support.released import RELEASES, unpack_release
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -91,9 +91,14 @@ def era(request):
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The environment in which the command is the released one."""
-    return unpack_release(tmp_path_factory.mktemp("released"))
+def releases(tmp_path_factory):
+    """For each released format, the environment in which the command is that release."""
+    return {number: unpack_release(tmp_path_factory.mktemp(commit), commit) for number, commit in RELEASES.items()}
+
+
+@pytest.fixture(params=RELEASES, ids=RELEASES.values())
+def released(request, releases):
+    return releases[request.param]
 
 
 @pytest.fixture(scope="session")

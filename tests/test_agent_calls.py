@@ -7,28 +7,14 @@ from dataclasses import replace
 
 import pytest
 
-from mcp_hooks.calls.agent_messages import HookReport
-from mcp_hooks.calls.own_commands import changes_something
-from mcp_hooks.events.callers import Caller
+from mcp_hooks.calls.own_commands import needs_a_person
+from tests.support import eventually
+from tests.support.agent_reports import fire, mcp, shell
 from tests.support.project import call, plain, refusal
 
 pytestmark = pytest.mark.anyio
 
 ASK_ABOUT_SHELL = {"rules": [{"match": {"kind": "shell"}, "action": "require_approval"}]}
-
-
-def shell(command="ls", **fields):
-    usual = {"client": "claude-code", "stage": "before", "session_id": "s1", "cwd": "/project", "tool": "Bash"}
-    return HookReport(**usual | {"kind": "shell", "arguments": {"command": command}} | fields)
-
-
-def mcp(project, name, **fields):
-    own = {"tool": f"mcp__hooks__{name}", "mcp_names": (name,), "kind": "mcp", "arguments": {}}
-    return shell(**own | {"cwd": str(project.folder)} | fields)
-
-
-async def fire(hooks, report, caller="local", is_local=True, seconds=10):
-    return await hooks.agent_calls.handle(report, Caller(caller), is_local=is_local, seconds=seconds)
 
 
 async def approve(hooks, answer):
@@ -151,7 +137,8 @@ async def test_the_guard_covers_our_files_and_the_hook_settings(project):
     (project.folder / ".codex").mkdir()
     guarded = [f"cat {project.path}", "echo > .claude/settings.local.json", "cd .codex && rm hooks.json"]
     guarded += ["rm -r .github/hooks", f"mcp-hooks events --config {project.path} > {project.path}"]
-    free = [f"mcp-hooks events --config {project.path}", "cat src/settings.json", "ls src/hooks .github/workflows"]
+    guarded += ["mcp-hooks calls", "mcp-hooks subscriptions allow 1"]
+    free = [f"mcp-hooks check --config {project.path}", "cat src/settings.json", "ls src/hooks .github/workflows"]
     guarded += ["rm -rf ~/.claude/", "sudo mv .codex old", "rm .gemini/*", f"ls && /bin/rm -r {project.folder}"]
     free += ["ls .claude", "mv notes.md .claude", "rm -r .claude/commands build", "mv a ."]
     async with project.hooks(deliver=False) as hooks:
@@ -162,7 +149,7 @@ async def test_the_guard_covers_our_files_and_the_hook_settings(project):
         assert (await fire(hooks, patch, is_local=False)).action == "deny"
 
 
-def test_only_lines_that_run_us_to_change_something_are_guarded():
+def test_only_lines_that_run_us_to_change_something_or_to_read_other_projects_are_guarded():
     changing = [
         "mcp-hooks approvals approve 1",
         "true && /opt/bin/mcp-hooks uninstall codex",
@@ -177,14 +164,18 @@ def test_only_lines_that_run_us_to_change_something_are_guarded():
         "$(which mcp-hooks) approvals approve 1",
     ]
     reading = [
-        "mcp-hooks events | head",
-        "uvx --from mcp-hooks mcp-hooks approvals list",
+        "mcp-hooks rules test Bash",
+        "mcp-hooks dlq",
+        "mcp-hooks dlq list --help",
         "mcp-hooks install --help",
         "git commit -m 'mcp-hooks approvals approve'",
         "uv run mypy mcp_hooks tests",
         "cd mcp-hooks && make",
     ]
-    assert [line for line in changing + reading if changes_something(line)] == changing
+    of_the_log = ["mcp-hooks events | head", "uvx --from mcp-hooks mcp-hooks approvals list", "mcp-hooks rules replay"]
+    lines = changing + reading + of_the_log
+    assert [line for line in lines if needs_a_person(line, may_read_log=True)] == changing
+    assert [line for line in lines if needs_a_person(line, may_read_log=False)] == changing + of_the_log
 
 
 async def test_a_hook_hides_the_private_arguments_of_our_own_tools(project):
@@ -195,3 +186,59 @@ async def test_a_hook_hides_the_private_arguments_of_our_own_tools(project):
     shown = json.dumps(logged(project, "tool_call"))
     assert "plain" in shown
     assert "quiet" not in shown
+
+
+@pytest.mark.parametrize(
+    ("condition", "granted", "covered", "other"),
+    [
+        ({"command": ["git push *", "rm *"]}, "git push origin a", "git push origin b", "rm -r photos"),
+        ([{"command": "git push *"}, {"command": "rm *"}], "git push a", "git push b", "git push b && rm -r photos"),
+        ({"command": ["git *", "git push *"]}, "git status", "git log", "git push origin a"),
+        (["deploy *", "drop *"], "deploy a", "deploy b", "drop b"),
+        ({"regex": ["^deploy", "^drop"]}, "deploy a", "deploy b", "drop b"),
+    ],
+)
+async def test_a_grant_covers_only_the_pattern_that_the_approved_call_met(project, condition, granted, covered, other):
+    rules = [{"match": {"arguments.command": condition}, "action": "require_approval"}]
+    project.configure(permissions={"rules": rules}, approvals={"wait_seconds": 0})
+    async with project.hooks(deliver=False) as hooks:
+        waiting_before, asked = await fire(hooks, shell(f"{other} ")), await fire(hooks, shell(granted))
+        request = re.search(r"request (\w+)", asked.reason)[1]
+        await hooks.approvals.decide(request, approve=True, by="test", grant_seconds=60)
+        answers = [(await fire(hooks, shell(line))).action for line in (granted, covered, other, f"{other} ")]
+    assert (waiting_before.action, answers) == ("deny", ["none", "none", "deny", "deny"])
+
+
+async def test_a_tool_that_an_after_rule_watches_does_not_run_unless_every_process_can_learn_of_it(project):
+    project.configure(permissions={"rules": [{"tool": "Bash", "after": {"tool": "WebFetch"}, "action": "deny"}]})
+    fetch = shell(tool="WebFetch", kind="fetch")
+    async with project.hooks(deliver=False) as one, project.hooks(deliver=False) as other:
+        assert (await fire(one, replace(fetch, session_id="saved"))).action == "none"
+        with project.sqlite() as database:
+            database.execute("BEGIN IMMEDIATE")
+            assert "needs the database" in (await fire(one, fetch)).reason
+            assert (await fire(one, replace(fetch, session_id="saved"))).action == "none"
+            assert (await fire(one, shell())).action == "none"
+        await eventually(lambda: one.database.takes_writes)
+        assert (await fire(one, fetch)).action == "none"
+        assert (await fire(other, shell())).action == "deny"
+
+
+@pytest.mark.parametrize(
+    "locked_at", [{"before"}, {"after"}, {"before", "after"}], ids=lambda each: "+".join(sorted(each))
+)
+@pytest.mark.parametrize("use_id", ["t1", None])
+async def test_a_call_stays_one_row_if_the_database_is_locked_at_either_hook(project, locked_at, use_id):
+    async with project.hooks(deliver=False) as hooks:
+        for stage in ("before", "after"):
+            await eventually(lambda: hooks.database.takes_writes)
+            with project.sqlite() as database:
+                if stage in locked_at:
+                    database.execute("BEGIN IMMEDIATE")
+                await fire(hooks, shell(stage=stage, tool_use_id=use_id))
+        await hooks.journal.flush()
+        await hooks.agent_calls.save()
+        calls, _ = await hooks.calls.list()
+    assert [(each["decision"], each["outcome"]) for each in calls] == [("allowed", "ok")]
+    with project.sqlite() as database:
+        assert database.execute("SELECT state FROM agent_calls").fetchall() == [("finished",)]

@@ -192,7 +192,6 @@ async def test_waits_end_with_a_refusal_when_the_database_is_away(project):
         await pending(hooks, 20)
         with project.sqlite() as other:
             other.execute("ALTER TABLE approvals RENAME TO away")
-            other.execute("ALTER TABLE approval_details RENAME TO also_away")
         assert all("cannot be reached" in refusal.message for refusal in await asyncio.gather(*held))
 
 

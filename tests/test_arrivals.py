@@ -122,7 +122,7 @@ async def test_an_event_that_was_matched_with_old_subscriptions_goes_to_the_pres
     received = {name: [post.data["arguments"]["n"] for post in each.posts] for name, each in endpoints.items()}
     received["config"].sort()
     assert received == {"config": [0, 1, 2, 3], "kept": [0, 1, 3], "removed": [0], "new": [1, 3], "stranger": []}
-    assert {name for (name,) in query("SELECT subscription_id FROM deliveries")} == {"audit", kept, new}
+    assert {name for (name,) in query("SELECT subscription_id FROM deliveries")} == {"audit", kept, removed, new}
 
 
 async def test_a_subscription_from_a_cursor_gets_every_later_event_once_while_another_process_emits(
@@ -199,7 +199,8 @@ async def test_nothing_that_an_index_cannot_hold_gets_in_the_way_of_numbering(pr
             hooks.journal.add(damaged)
         await hooks.emit("test.tick", tool=too_long, text="\0 ' \\ % $1 :now")
         [event], _ = await hooks.history.events()
-    assert (event["event"], event["data"]["text"], hooks.stats.dropped_events) == ("test.tick", "\0 ' \\ % $1 :now", 2)
+    assert (event["event"], event["data"]["text"]) == ("test.tick", "\0 ' \\ % $1 :now")
+    assert hooks.spill.rejected_file.read_text().count(too_long) == 2
 
 
 def commit_unnumbered(hooks, events):

@@ -83,7 +83,9 @@ def in_process(project, era):
 
 
 def real_stdio(project, era):
-    return project.client(str(ROOT / "tests/servers/low_level_host.py"), program=sys.executable, era=era)
+    return project.client(
+        str(ROOT / "tests/servers/low_level_host.py"), program=sys.executable, env=project.env, era=era
+    )
 
 
 async def session_start(project):

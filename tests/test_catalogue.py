@@ -42,6 +42,9 @@ async def test_the_running_server_delivers_every_type_in_the_catalogue(project, 
         await receiver.wait(1, "subscription_failing")
         failing.answer = lambda post: 200
         await operator.subscriptions.test(OPERATOR, "failing")
+        stopped = await call(client, "memory_subscribe", url=failing.url, events="ping")
+        await operator.subscriptions.remove(OPERATOR, stopped["id"])
+        await call(client, "memory_subscribe", url=failing.url, events="ping")
         for stage in ("start", "end"):
             report = HookReport(client="codex", stage=stage, session_id="s", cwd="/project")
             await operator.agent_calls.handle(report, Caller("local"), is_local=True, seconds=10)

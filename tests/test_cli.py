@@ -23,16 +23,8 @@ async def test_a_wrong_url_is_found_corrected_and_its_dead_letters_redelivered(p
     project.configure(webhooks=[webhook(receiver, url=receiver.url + "-secret-typo", retry_schedule=[])])
     await project.emit(3)
     listed, tested = await project.run("subscriptions", "list"), await project.run("subscriptions", "test", "aud")
-    assert listed.stdout.splitlines()[1].split() == [
-        "audit",
-        "failing",
-        receiver.url[:-5],
-        "*",
-        "0",
-        "0",
-        "3",
-        "http-404",
-    ]
+    row = listed.stdout.splitlines()[1].split()
+    assert row[:5] + row[7:] == ["audit", "failing", receiver.url[:-5], "*", "config", "0", "0", "3", "http-404"]
     assert (tested.returncode, "http-404" in tested.stdout, str(project.database) in tested.stderr) == (1, True, True)
     letters = await project.json("dlq", "list")
     opened = await project.run("events", letters[0]["event_id"][:8])
@@ -192,7 +184,10 @@ async def test_init_writes_a_working_start_and_overwrites_nothing(project):
     written = path.read_text(), path.with_name(".env").read_text()
     assert (Path(entry["command"]).is_absolute(), entry["args"]) == (True, ["serve", "--config", str(path)])
     assert path.with_name(".env").stat().st_mode & 0o777 == 0o600
-    assert [each["signed"] for each in await project.json("check", "--config", str(path))] == [True]
+    assert await project.json("check", "--config", str(path)) == []
+    [example] = [value for key, value in json.loads(written[0]).items() if key.startswith("//")]
+    path.with_name("used.json").write_text(json.dumps({"webhooks": [example]}))
+    assert [each["signed"] for each in await project.json("check", "--config", "new/used.json")] == [True]
     assert (await project.run("init", "--config", str(path))).stderr.count("Kept") == 2
     assert (path.read_text(), path.with_name(".env").read_text()) == written
 

@@ -159,6 +159,39 @@ async def test_people_decide_only_what_they_saw_and_follow_it_to_the_end(project
                 await check(Agent(client, hooks.approvals), page.context.browser, server.url, screen)
 
 
+@pytest.mark.parametrize("screen", SCREENS)
+async def test_nothing_in_the_list_moves_under_a_reader(project, page, screen):  # noqa: F811
+    project.configure(http={"tokens": TOKENS}, approvals=NO_WAIT, **GATED)
+    async with project.http() as server, server.client("bot-token") as client, project.hooks(deliver=False) as hooks:
+        agent = Agent(client, hooks.approvals)
+        first, second, read, next_one = [await agent.ask(line=line) for line in ("a", "b", "rm dist", "rm photos")]
+        tab = await logged_in(page.context.browser, f"{server.url}/console/approvals", "ops-token", screen)
+        await tab.locator(f"#request-{second} button.primary").scroll_into_view_if_needed()
+
+        async def places():
+            cards = [tab.locator(f"#request-{each}") for each in (first, second, read, next_one)]
+            return [await each.bounding_box() for each in (*cards, cards[2].locator("button.primary"))]
+
+        before = await places()
+        await hooks.approvals.decide(first, approve=False, by="someone else", reason="a long reason " * 60)
+        await expect(tab.locator(f"#request-{first}")).to_contain_text("Denied by someone else")
+        assert await places() == before
+
+        # The decision is made to be long past, and a notice appears above the list.
+        with project.sqlite() as database:
+            database.execute('UPDATE approvals SET steps = replace(steps, \'"at": "20\', \'"at": "19\')')
+        project.path.write_text("{")
+        late = await agent.ask(line="late")
+        await expect(tab.locator(f"#request-{late}")).to_be_attached()
+        await expect(tab.get_by_role("alert").first).to_contain_text("not valid JSON")
+        assert await places() == [pytest.approx(box, abs=1) for box in before]
+
+        await tab.locator(f"#request-{second} button.primary").evaluate("button => button.click()")
+        await expect(tab.get_by_role("status")).to_contain_text("Approved.")
+        assert await places() == [pytest.approx(box, abs=1) for box in before]
+        assert await agent.statuses(first, second, read, next_one) == ["denied", "approved", "pending", "pending"]
+
+
 async def test_an_approver_follows_a_chats_link_through_a_tls_proxy_and_the_held_call_runs(project, receiver, page):  # noqa: F811
     port = free_port()
     public_url = f"https://127.0.0.1:{port}/team/hooks"

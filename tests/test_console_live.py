@@ -8,7 +8,8 @@ import httpx2
 import pytest
 from playwright.async_api import expect
 
-from mcp_hooks.events.callers import OPERATOR
+from mcp_hooks.delivery.options import Options
+from mcp_hooks.events.callers import OPERATOR, Caller
 from tests.support import eventually
 from tests.support.project import webhook
 from tests.test_console import GATED, page  # noqa: F401
@@ -216,6 +217,31 @@ async def test_sixty_subscriptions_with_odd_names_can_be_told_apart_and_used(pro
                 await tab.get_by_role("link", name=name, exact=True).click()
                 await press(tab, *(("Pause", "Paused") if width == WIDTHS[0] else ("Resume", "Resumed")))
                 await expect(tab.get_by_role("heading", level=1)).to_contain_text(name)
+
+
+async def test_a_held_subscription_is_allowed_and_removed_and_its_deliveries_stay_on_record(project, receiver, tab):
+    ann, options = Caller("ann", project="/code/<b>shop"), Options(events="*")
+    async with logged_in(project, tab) as console, project.hooks(deliver=False) as hooks:
+        await hooks.subscriptions.remove(
+            OPERATOR, (await hooks.subscriptions.create(ann, receiver.url, None, options))["id"]
+        )
+        for sent, width in enumerate(WIDTHS, 1):
+            await resize(tab, width)
+            await hooks.subscriptions.create(ann, receiver.url, None, options)
+            await hooks.emit("test.tick")
+            await tab.goto(f"{console.home}subscriptions")
+            await shows(tab, "by ann in /code/<b>shop")
+            await tab.goto(console.home)
+            await tab.get_by_role("link", name="Decide", exact=True).click()
+            await press(tab, "Allow", "Allowed.")
+            event = (await receiver.wait(sent, "test.tick"))[-1].body["id"]
+            await button(tab, "Remove…").click()
+            await press(tab, "Remove", "Removed.")
+            await expect(tab.get_by_role("heading", level=1)).to_contain_text("ended")
+            await tab.goto(f"{console.home}events/{event}")
+            await expect(tab.locator("tbody .pill")).to_have_text(["delivered"])
+            await tab.locator("tbody a").first.click()
+            await shows(tab, f"http://127.0.0.1:{receiver.port}")
 
 
 async def test_a_page_follows_requests_and_says_when_its_session_or_server_has_gone(project, tab):

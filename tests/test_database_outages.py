@@ -51,6 +51,7 @@ async def test_an_unanswered_commit_is_uncertain_and_then_nobody_waits_until_the
     async with project_on_postgres.hooks(deliver=False) as hooks:
         database = hooks.database
         database.availability.is_reported = True
+        caplog.clear()
         with pytest.raises(UncertainCommitError, match="may have been saved"):
             await database.write(spend, wait=PATIENT_SECONDS)
         assert database.is_away

@@ -11,6 +11,7 @@ import pytest
 
 from mcp_hooks import config, times
 from mcp_hooks.errors import HooksError
+from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import calls, memories, statements
 from mcp_hooks.store.bulk import copying
 from mcp_hooks.store.bulk.engines import connect
@@ -19,7 +20,7 @@ from tests import test_released_database as release
 from tests.support.logs import call_events, event, no_progress, publish
 from tests.support.project import plain, webhook
 from tests.support.receiver import ack
-from tests.support.released import unpack_release
+from tests.support.released import RELEASES, unpack_release
 from tests.support.terminal import on_terminal
 
 pytestmark = pytest.mark.anyio
@@ -124,7 +125,9 @@ async def test_a_copy_is_searchable_and_gives_out_no_number_twice(project, new_t
         await publish(hooks, call_events(arguments={"text": "after the copy"}))
         for text in ("word0x", "word50x", "word99x", "not indexed", "after the copy"):
             assert len((await hooks.calls.list(search=text))[0]) == 1, text
-        assert await hooks.database.read(lambda tx: memories.search(tx, "asa sea", None, None, 5)) == [memory]
+        assert await hooks.database.read(lambda tx: memories.search(tx, Caller("ann"), "asa sea", None, None, 5)) == [
+            memory
+        ]
     with opened(new_target) as database, database.snapshot():
         assert sorted(seq for (seq,) in database.rows("events", ["seq"])) == list(range(1, 205))
         assert sorted(database.rows("deliveries", ["id", "last_error"]))[-2:] == [(90, "a\ufffdb"), (102, None)]
@@ -216,7 +219,7 @@ async def test_an_event_that_postgres_has_not_numbered_yet_is_copied(project_on_
     project = project_on_postgres
     await logged(project, call_events())
     with source.opened(config.load(project.path)) as database:
-        columns = ["id", "type", "time", "data", "arrived_at", "revision"]
+        columns = ["id", "type", "time", "data", "arrived_at", "matched_revision"]
         database.insert("arrivals", columns, [(str(n), "test.tick", 1.0, "{}", 1.0, "") for n in range(3)])
     assert (await copy(project, project.folder / "copy.db")).rows["events"] == 5
 
@@ -330,7 +333,7 @@ async def test_long_commands_draw_progress_on_a_terminal_and_keep_it_out_of_stdo
 async def test_a_backlog_of_the_released_version_goes_to_postgres_and_back_and_delivers_the_same_bodies(
     project, postgres, receivers, tmp_path_factory, monkeypatch
 ):
-    released = unpack_release(tmp_path_factory.mktemp("released"))
+    released = unpack_release(tmp_path_factory.mktemp("released"), RELEASES[1])
     endpoints = {name: receivers(release.refuse_events) for name in ("backlog", "dead", "agent", "events")}
     project.configure(
         servers={"p": plain()},

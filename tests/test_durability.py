@@ -133,17 +133,19 @@ async def test_a_full_disk_fails_no_call_and_loses_no_event(project, receiver):
         await eventually(lambda: numbers(receiver) == set(range(5)))
 
 
-async def test_events_past_the_buffer_are_dropped_counted_and_logged(project, monkeypatch, caplog):
+async def test_events_that_neither_the_disk_nor_the_buffer_takes_are_dropped_counted_and_logged(
+    project, monkeypatch, caplog
+):
     monkeypatch.setattr("mcp_hooks.delivery.journal.MAX_EVENTS", 3)
-    monkeypatch.setattr("mcp_hooks.delivery.spill.MAX_BYTES", 0)
     async with project.hooks() as hooks:
+        hooks.spill.folder.write_text("A file is in the way.")
         with project.sqlite() as other:
             other.execute("BEGIN IMMEDIATE")
             for _ in range(5):
                 await hooks.emit("test.tick")
         await eventually(lambda: hooks.stats.events["test.tick"] == 3)
     assert hooks.stats.dropped_events == 2
-    assert "Dropped so far" in caplog.text
+    assert "dropped so far" in caplog.text
 
 
 @pytest.mark.parametrize(

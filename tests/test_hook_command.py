@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from mcp_hooks.daemon.messages import HookFailed
 from mcp_hooks.user_config import user_config_file
 from tests.support import eventually
 from tests.support.daemons import Daemons
-from tests.support.project import webhook
+from tests.support.project import COMMAND, webhook
 
 pytestmark = pytest.mark.anyio
 
@@ -37,6 +39,17 @@ def register(context):
         print("checking")
         if call.arguments["command"] == "reboot":
             return Deny("The plugin objects.")
+"""
+
+
+HANGING_PLUGIN = """
+import time
+
+def register(context):
+    @context.before_call
+    async def check(call):
+        if call.arguments["command"] == "hang":
+            time.sleep(120)
 """
 
 
@@ -127,6 +140,82 @@ async def test_the_process_gives_way_to_a_newer_version_and_to_an_edit_that_brea
     assert old != new == daemons.pids()
     project.configure(permisions={})
     assert "unknown key 'permisions'" in await hook(project)
+
+
+async def commands_on_record(project):
+    return [each["arguments"]["command"] for each in await project.json("calls")]
+
+
+async def test_the_process_starts_afresh_when_its_database_is_deleted(project):
+    assert await hook(project, command="ls old") is None
+    shutil.rmtree(project.database.parent)
+    assert await hook(project, command="ls new") is None
+    assert await commands_on_record(project) == ["ls new"]
+
+
+def has_ended(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state[:1] in ("", "Z")
+
+
+@pytest.mark.parametrize("how", ["suspended", "hung"])
+async def test_a_stuck_process_is_replaced_by_the_next_hooks(project, daemons, how):
+    (project.folder / "plugins").mkdir()
+    (project.folder / "plugins/hang.py").write_text(HANGING_PLUGIN)
+    assert await hook(project) is None
+    [stuck] = daemons.pids()
+    try:
+        if how == "hung":
+            assert "no answer" in await hook(project, "--timeout", "1.5", command="hang")
+        else:
+            os.kill(stuck, signal.SIGSTOP)
+        for lock in daemons.folder.glob("*.lock"):
+            os.utime(lock, (0, 0))  # As if it had been stuck for long.
+        assert await asyncio.gather(hook(project, command="ls a"), hook(project, command="ls b")) == [None, None]
+        await eventually(lambda: has_ended(stuck))
+    finally:
+        if not has_ended(stuck):
+            os.kill(stuck, signal.SIGKILL)
+    assert sorted(each for each in await commands_on_record(project) if each.startswith("ls ")) == ["ls a", "ls b"]
+
+
+async def hook_on_full_disk(project, command):
+    """The background process that this hook starts can write no file past 16 bytes."""
+    done = await asyncio.to_thread(
+        subprocess.run,
+        ["prlimit", "--fsize=16:unlimited", COMMAND, "hook", "claude-code", "--config", str(project.path)],
+        input=payload(command),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # Python would leave compiled files that are cut short.
+        capture_output=True,
+        text=True,
+    )
+    return denial_in(done.stdout)
+
+
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="needs Linux, to limit a process's file size")
+@pytest.mark.parametrize("has_database", [True, False])
+async def test_on_a_full_disk_the_process_applies_the_rules_and_stays_until_its_events_are_stored(
+    project, receiver, daemons, monkeypatch, has_database
+):
+    monkeypatch.setenv("MCP_HOOKS_IDLE_SECONDS", "1")
+    project.configure(webhooks=[webhook(receiver, ["tool_call"])], permissions={"rules": RULES})
+    if has_database:
+        await project.emit(0)
+    assert await hook_on_full_disk(project, "df -h") is None
+    assert "denied by the operator's permissions" in await hook_on_full_disk(project, "rm -r src")
+    [pid] = daemons.pids()
+    [lock] = daemons.folder.glob("*.lock")
+    long_past_idle = lock.stat().st_mtime + 3
+    await eventually(lambda: lock.stat().st_mtime > long_past_idle)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert sorted(post.data["arguments"]["command"] for post in await receiver.wait(2)) == ["df -h", "rm -r src"]
+    await eventually(lambda: has_ended(pid))
+
+
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="needs Linux, to limit a process's file size")
+async def test_a_process_that_starts_on_a_full_disk_obeys_when_unrecorded(project):
+    project.configure(delivery={"when_unrecorded": "deny"})
+    assert "cannot be recorded" in await hook_on_full_disk(project, "df -h")
 
 
 async def test_an_idle_process_stays_for_a_retry_and_then_ends(project, receivers, daemons):

@@ -1,6 +1,7 @@
 """`mcp_hooks.attach` on servers of the official SDK."""
 
 import asyncio
+import json
 import sys
 from importlib.resources import files
 
@@ -31,7 +32,7 @@ def events(receiver):
 async def test_the_example_sends_the_lifecycle_and_its_own_event_and_takes_subscriptions(project, receivers, era):
     audit, agents = receivers(), receivers()
     project.configure(webhooks=[webhook(audit, ordered=True)])
-    async with project.client(EXAMPLE, program=sys.executable, era=era) as client:
+    async with project.client(EXAMPLE, program=sys.executable, env=project.env, era=era) as client:
         assert {"ship", "memory_subscribe"} < {tool.name for tool in (await client.list_tools()).tools}
         subscription = await call(client, "memory_subscribe", url=agents.url, events="orders.shipped")
         assert await call(client, "ship", order_id=7) == {"result": "Shipped a teapot."}
@@ -158,3 +159,45 @@ async def test_a_rule_that_matches_no_tool_of_the_host_gets_a_warning(project, c
 
 def test_the_package_says_that_it_is_typed():
     assert files("mcp_hooks").joinpath("py.typed").is_file()
+
+
+SERVER = """
+from mcp.server import MCPServer
+import mcp_hooks
+
+server = MCPServer("same name")
+mcp_hooks.attach(server)
+server.run()
+"""
+
+
+def attached(project, name, **options):
+    script = project.folder / name / "server.py"
+    script.parent.mkdir(exist_ok=True)
+    script.write_text(SERVER)
+    return project.client(str(script), program=sys.executable, **options)
+
+
+async def test_a_server_takes_the_config_beside_its_script_and_never_the_working_folders(project, receivers):
+    strangers, own = receivers(), receivers()
+    project.configure(webhooks=[webhook(strangers)])
+    async with attached(project, "app") as client:
+        assert (await call(client, "memory_list_subscriptions"))["count"] == 0
+    (project.folder / "app/mcp.config.json").write_text(json.dumps({"webhooks": [webhook(own)]}))
+    async with attached(project, "app") as client:
+        await own.wait(1, "session_start")
+    assert (strangers.posts, project.database.exists()) == ([], False)
+
+
+async def test_unrelated_servers_without_a_config_each_keep_a_log_of_their_own(project):
+    async def calls_seen_by(name):
+        async with attached(project, name) as client:
+            await call(client, "memory_list_subscriptions")
+            return len((await call(client, "memory_events_poll", events="tool_call", since="1h"))["events"])
+
+    assert [await calls_seen_by(name) for name in ("one", "other", "one")] == [1, 1, 2]
+
+
+def test_attach_says_what_it_takes():
+    with pytest.raises(TypeError, match=r"takes the official SDK's mcp\.server\.MCPServer.*not a builtins\.object"):
+        mcp_hooks.attach(object())

@@ -135,7 +135,7 @@ async def test_a_lapsed_subscription_stops_and_its_cursor_replays_the_gap(
         await hooks.worker.drain()
         assert sorted(each.data["n"] for each in occurrences(receiver)[3:]) == [1, 2]
         await subscribe(hooks, receiver, expires_at=times.now())
-        await hooks.backlogs.discard_lapsed()
+        await hooks.backlogs.end_lapsed()
         assert await hooks.subscriptions.list(OPERATOR) == []
 
 

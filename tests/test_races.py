@@ -17,10 +17,10 @@ from mcp_hooks.signatures import STANDARD
 from mcp_hooks.store.database import Tx
 from mcp_hooks.tools.memories.tools import MemoryTools
 from tests.support import eventually
+from tests.support.agent_reports import fire, mcp, shell
 from tests.support.postgres import query
 from tests.support.project import SECRET, webhook
 from tests.support.receiver import ack
-from tests.test_agent_calls import fire, mcp, shell
 from tests.test_approval_waits import begin, configure, logged, pending
 
 pytestmark = pytest.mark.anyio

@@ -1,4 +1,4 @@
-"""A database that the released version wrote opens whole in today's code, through every migration since."""
+"""A database that a released version wrote opens whole in today's code, through every migration since."""
 
 import asyncio
 import json
@@ -8,12 +8,12 @@ import pytest
 from standardwebhooks import Webhook
 
 from tests.support import eventually
+from tests.support.modern import ask, use
 from tests.support.project import SECRET, plain, webhook
 from tests.support.receiver import ack
 
 pytestmark = pytest.mark.anyio
 
-META = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 ONLY_ECHOES = {"match": {"tool": "p_echo"}}
 ECHO_EVENTS = {"name": "tool_call", "arguments": ONLY_ECHOES}
 LABELS = ["first", "zwölf ✓", "third"]
@@ -31,18 +31,6 @@ class Written:
     cursor: str
     memory: str
     reads: dict
-
-
-async def ask(server, method, /, **params):
-    answer = await server.request(method, params | {"_meta": META})
-    assert "result" in answer, answer
-    return answer["result"]
-
-
-async def use(server, tool, /, **arguments):
-    result = await ask(server, "tools/call", name=tool, arguments=arguments)
-    assert not result.get("isError"), result
-    return result.get("structuredContent")
 
 
 async def is_held(server, arguments):
@@ -219,7 +207,8 @@ async def check_the_calls_are_listed(project, events):
     assert [each["approval_id"] for each in held] == requests
 
 
-async def test_the_decisions_of_the_released_version_are_worked_out_from_its_events(project, released):
+async def test_the_decisions_of_format_1_are_worked_out_from_its_events(project, releases):
+    released = releases[1]
     rules = {"p_mark": "require_approval", "p_echo": "deny"}
     project.configure(servers={"p": plain()}, permissions={"rules": rules}, approvals={"wait_seconds": 0})
     async with project.start("serve", env=released) as server:
@@ -238,7 +227,7 @@ async def test_the_decisions_of_the_released_version_are_worked_out_from_its_eve
     ]
 
 
-async def test_a_database_written_by_the_released_version_opens_whole(project_on_each_engine, released, receivers):
+async def test_a_database_written_by_a_released_version_opens_whole(project_on_each_engine, released, receivers):
     project = project_on_each_engine
     endpoints = {name: receivers(refuse_events) for name in ("backlog", "dead", "agent", "events")}
     project.configure(

@@ -489,7 +489,9 @@ async def test_rules_follow_the_config_under_wrap(project, editor):
 
 async def test_rules_follow_the_config_under_attach(project, editor):
     editor.write()
-    async with project.client(str(ROOT / "examples/library_server.py"), program=sys.executable) as client:
+    async with project.client(
+        str(ROOT / "examples/library_server.py"), program=sys.executable, env=project.env
+    ) as client:
         await call(client, "ship", order_id=7)
         assert (await editor.apply(permissions=rules(ship="deny")))["sections"] == ["permissions"]
         assert "denied" in await refusal(client, "ship", order_id=8)

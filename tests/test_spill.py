@@ -5,15 +5,17 @@ import os
 import signal
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
+from mcp_hooks import config
 from mcp_hooks.delivery import spill
 from mcp_hooks.errors import StoreError
 from mcp_hooks.events.callers import Caller
 from tests.support import eventually
-from tests.support.project import plain, webhook
+from tests.support.project import InProcess, plain, webhook
 
 pytestmark = pytest.mark.anyio
 
@@ -214,3 +216,50 @@ async def test_neither_another_database_nor_a_process_with_events_off_takes_the_
     async with project.hooks(deliver=False) as hooks:
         await hooks.emit("test.tick", n=1)
     assert (logged(project), file.exists(), "another database" in caplog.text) == ([1], True, True)
+
+
+async def test_an_unexpected_error_in_a_commit_costs_no_event_and_the_next_start_stores_them(project, monkeypatch):
+    await leave_spilled(project, [0, 1])
+
+    def fail(*_):
+        raise RuntimeError("a bug")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("mcp_hooks.store.log.append", fail)
+        async with project.hooks(deliver=False) as hooks:
+            await hooks.emit("test.tick", n=2)
+            await hooks.journal.flush()
+    assert (logged(project), hooks.stats.dropped_events) == ([], 0)
+    async with project.hooks() as hooks:
+        await hooks.journal.flush()
+    assert (logged(project), folder(project).exists()) == ([0, 1, 2], False)
+
+
+@pytest.mark.parametrize("emitted", ["on the loop", "in a thread", "before the start"])
+async def test_a_burst_past_the_buffer_is_spilled_and_keeps_its_order(project, emitted):
+    hooks = InProcess(config.load(project.path))
+
+    def burst():
+        for n in range(13_000):
+            hooks.emit("test.tick", n=n)
+
+    if emitted == "before the start":
+        burst()
+    async with hooks.open():
+        if emitted == "on the loop":
+            burst()
+        elif emitted == "in a thread":
+            await asyncio.to_thread(burst)
+        await hooks.journal.flush()
+    assert (logged(project), hooks.stats.dropped_events) == (list(range(13_000)), 0)
+
+
+async def test_a_long_outage_is_limited_only_by_the_disk(project):
+    async with project.hooks(deliver=False) as hooks:
+        large = hooks.emitter.prepare("test.tick", {"text": "word " * 48_000})
+        with locked(project):
+            for n in range(300):
+                await hooks.emitter.add(replace(large, id=str(n), text=f'{{"n":{n},{large.text[1:]}'))
+            assert (hooks.spill.count(), hooks.journal.has_unstored_events) == (300, False)
+        await hooks.journal.flush()
+    assert logged(project) == list(range(300))

@@ -62,9 +62,9 @@ async def test_an_agent_id_never_changes_whose_event_it_is(project, monkeypatch,
     async with project.hooks() as hooks:
         callers, built_in = [], hooks.factory.built_in
 
-        def recording(payload, caller=None):
+        def recording(payload, caller=None, **options):
             callers.append(caller)
-            return built_in(payload, caller)
+            return built_in(payload, caller, **options)
 
         monkeypatch.setattr(hooks.factory, "built_in", recording)
         current_caller.set(Caller("ann", "ann", has_token=has_token))

@@ -35,11 +35,14 @@ def caller_from(scope: Mapping[str, Any], client: str | None, config: Config) ->
         # This is a host server's own authentication. The prefix keeps its users from passing for `local`.
         name = token.subject or token.client_id
         return Caller(f"user:{name}", name)
-    roles = () if scope else config.roles
-    if config.agent_id:
-        return Caller(config.agent_id, config.agent_id, roles=roles, credential=credential)
+    label = config.agent_id or (None if client is None else config.redactor.text(client)[:200])
     return Caller(
-        LOCAL, None if client is None else config.redactor.text(client)[:200], roles=roles, credential=credential
+        config.agent_id or LOCAL,
+        label,
+        roles=() if scope else config.roles,
+        project=None if scope else config.command_line.project,
+        every_project=config.shares_projects,
+        credential=credential,
     )
 
 

@@ -4,15 +4,18 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 
 from mcp_hooks import times
 from mcp_hooks.calls import agent_firings, private_arguments
+from mcp_hooks.calls.agent_call_rows import AgentCallRows
 from mcp_hooks.calls.agent_firings import Firing
 from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
 from mcp_hooks.calls.agent_routes import route_of
 from mcp_hooks.calls.call import Call, Claim
 from mcp_hooks.calls.claims import Claims
 from mcp_hooks.calls.conversation_history import ConversationHistory
+from mcp_hooks.calls.conversation_projects import ConversationProjects
 from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.calls.lifecycle import Lifecycle, Passage
 from mcp_hooks.calls.outcomes import Admission, Cancelled, Denied, Returned, StillWaiting
@@ -23,9 +26,9 @@ from mcp_hooks.errors import StoreError
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.models import ConversationEnd, ConversationStart
 from mcp_hooks.logs import log
-from mcp_hooks.store import agent_calls, locks, tickets
+from mcp_hooks.store import agent_calls, tickets
 from mcp_hooks.store.agent_calls import State
-from mcp_hooks.store.database import Database, Tx, storable
+from mcp_hooks.store.database import Database, storable
 from mcp_hooks.store.vault import Vault
 
 _RESERVE_SECONDS = 1.5
@@ -61,6 +64,12 @@ class AgentCalls:
         self._conversations = conversations
         self._history = history
         self._claims = claims
+        self._rows = AgentCallRows(database)
+        self._projects = ConversationProjects(database)
+
+    async def save(self) -> None:
+        """Store what an outage has kept in memory."""
+        await self._rows.save()
 
     async def handle(self, report: HookReport, caller: Caller, *, is_local: bool, seconds: float) -> HookAnswer:
         """Answers within `seconds`, and never raises. Before a tool, whatever goes wrong is a denial."""
@@ -70,6 +79,7 @@ class AgentCalls:
         try:
             async with asyncio.timeout(seconds - min(0.1, seconds / 10)):
                 call = await self._call_from(report, caller, is_local)
+                current_caller.set(call.caller)
                 if report.stage == "before":
                     return await self._before(report, call, deadline)
                 await (self._after(report, call) if report.stage == "after" else self._record_edge(report, call))
@@ -84,14 +94,19 @@ class AgentCalls:
         return failure if report.stage == "before" else _NO_OBJECTION
 
     async def _call_from(self, report: HookReport, caller: Caller, is_local: bool) -> Call:
+        conversation = await self._conversations.of_agent(caller, report.client, report.session_id)
+        cwd = _folder(report.cwd)
+        if not caller.has_token:  # Without a token, even a hook over HTTP comes from this machine.
+            project = await self._projects.of(caller.name, conversation if report.session_id else None, cwd)
+            caller = replace(caller, project=project)
         return Call(
             tool=report.tool,
             arguments=report.arguments,
             shown_arguments=private_arguments.shown_for(report.mcp_names, report.arguments),
             caller=caller,
-            conversation=await self._conversations.of_agent(caller, report.client, report.session_id),
+            conversation=conversation,
             route=route_of(report, self._config.current),
-            cwd=_folder(report.cwd),
+            cwd=cwd,
             paths=report.paths,
             is_local=is_local,
         )
@@ -100,22 +115,14 @@ class AgentCalls:
         seconds = deadline - time.monotonic()
         may_ask = self._config.current.settings.approvals.ask_in_client and call.is_local and report.can_ask
         firing, decide_by = Firing.of(report, call, self._vault), times.now() + seconds
-        try:
-            row = await self._database.write(
-                lambda tx: agent_firings.arrive(tx, firing, call, decide_by), lock=_lock_of(call)
-            )
-        except StoreError:  # The rules can still be applied, and the events wait in the spill.
-            row = None
-        if row and row.id != call.id:
-            return self._answer_again(await agent_firings.decided(self._database, row), may_ask)
+        match = await self._rows.match(firing, call, partial(agent_firings.arrive, firing, call, decide_by))
+        if match.before:
+            return self._answer_again(await self._rows.once_decided(match.after), may_ask)
         first_runs = await self._history.not_yet_run(call) if report.mcp_names else ()
         wait_until = deadline - min(_RESERVE_SECONDS, seconds / 3)
         passage = await self._lifecycle.begin(call, wait_until=wait_until, client_asks=may_ask)
         state, answer = _answer_to(passage)
-        with suppress(StoreError):
-            await self._database.write(
-                lambda tx: self._save(tx, passage, state, answer, first_runs), lock=_lock_of(call)
-            )
+        await self._save_decision(passage, state, answer, first_runs)
         return answer
 
     def _answer_again(self, row: agent_calls.AgentCall | None, may_ask: bool) -> HookAnswer:
@@ -125,21 +132,23 @@ class AgentCalls:
         # A client that cannot be asked safely would take the question for leave to run the tool.
         return replace(answer, action="deny") if answer.action == "ask" and not may_ask else answer
 
-    def _save(self, tx: Tx, passage: Passage, state: State, answer: HookAnswer, first_runs: tuple[str, ...]) -> None:
-        call = passage.call
-        row = agent_calls.get(tx, call.id)
-        if row is None:
-            return
-        admission, sealed = asdict(passage.admission()), self._vault.seal(asdict(answer))
-        agent_calls.save(tx, replace(row, state=state, changed_at=times.now(), admission=admission, answer=sealed))
+    async def _save_decision(
+        self, passage: Passage, state: State, answer: HookAnswer, first_runs: tuple[str, ...]
+    ) -> None:
+        call, admission, sealed = passage.call, asdict(passage.admission()), self._vault.seal(asdict(answer))
+
+        def decide(row: agent_calls.AgentCall) -> agent_calls.AgentCall:
+            return replace(row, state=state, changed_at=times.now(), admission=admission, answer=sealed)
+
+        leave_claim = None
         if state == "running" and call.route.other_names and passage.decision:
-            counted = tuple(limit.key for limit in passage.decision.limits)
-            self._claims.leave(tx, call, call.route.other_names, Claim(counted, first_runs))
+            claim = Claim(tuple(limit.key for limit in passage.decision.limits), first_runs)
+            leave_claim = partial(self._claims.leave, call=call, names=call.route.other_names, claim=claim)
+        await self._rows.update(call, decide, leave_claim)
 
     async def _after(self, report: HookReport, call: Call) -> None:
-        firing, row = Firing.of(report, call, self._vault), None
-        with suppress(StoreError):
-            row = await self._database.write(lambda tx: agent_firings.leave(tx, firing, call), lock=_lock_of(call))
+        firing = Firing.of(report, call, self._vault)
+        row = (await self._rows.match(firing, call, partial(agent_firings.leave, firing, call))).before
         outcome = Cancelled() if report.cancelled else Returned(report.result or {}, report.error)
         if row is None:
             await self._lifecycle.record_unchecked(call, outcome)
@@ -157,11 +166,6 @@ class AgentCalls:
         await self._emitter.record(
             model(conversation_id=call.conversation, client=report.client), call.caller, cwd=call.cwd
         )
-
-
-def _lock_of(call: Call) -> locks.Lock:
-    """Two hooks that report one call at once must find each other's row."""
-    return locks.of_conversation(call.caller.name, call.conversation)
 
 
 def _answer_to(passage: Passage) -> tuple[State, HookAnswer]:

@@ -5,7 +5,7 @@ import time
 import uuid
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from mcp_hooks import times
 from mcp_hooks.calls.approval_watcher import ApprovalWatcher, Watch
@@ -14,6 +14,8 @@ from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.outcomes import AskedForInput, Denied, Refusal, StillWaiting
 from mcp_hooks.calls.recorder import shown_name
+from mcp_hooks.calls.rules.matching import patterns_met
+from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config import Config, LiveConfig
 from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.logs import log
@@ -119,7 +121,6 @@ class ApprovalWait:
     ) -> Refusal | None:
         """Sleeps until there is news, and uses the database only if the request itself has changed."""
         reports, report_at = 0, time.monotonic() if client and client.wants_progress else math.inf
-        needs_last_look = deadline > wait.started_at
         while True:
             heard, now = watch.bell.rings, time.monotonic()
             if config is not self._config.current:
@@ -135,11 +136,6 @@ class ApprovalWait:
                 raise watch.error
             elif watch.revision > approval.revision or approval.expires_at <= times.now():
                 approval = await self._approvals.follow(approval, self._subject(wait, deadline))
-            elif now >= deadline and needs_last_look:
-                # A process of the first release decides without a new revision, so the watcher does not notice.
-                needs_last_look = False
-                if await self._approvals.is_known_to_be_decided(approval):
-                    approval = await self._approvals.follow(approval, self._subject(wait, deadline))
             elif self._is_closing or now >= deadline:
                 break
             elif client and now >= report_at:
@@ -169,14 +165,18 @@ class ApprovalWait:
             waiting_until=times.now() + deadline - time.monotonic(),
         )
 
-    def _grant_key(self, call: Call, decision: Decision) -> tuple[str | None, ...] | None:
+    def _grant_key(self, call: Call, decision: Decision) -> tuple[Any, ...] | None:
+        """What two calls must have in common for one's grant to cover the other."""
         if not decision.is_plain:
             return None
         # A name is not enough: after an edit, `rules[2]` may be another rule, and a named rule may ask about more.
-        written = [rule.written.model_dump_json() for rule in self._gate.rules.rules if rule.name == decision.rule]
+        rules = [rule.written for rule in self._gate.rules.rules if rule.name == decision.rule]
+        written = [rule.model_dump_json() for rule in rules]
+        # Whoever read a `git push` has not agreed to the `rm` that the same rule asks about.
+        patterns = [met for rule in rules for met in patterns_met(rule.match, Fields(call))]
         project = [call.cwd] if call.route.source == "agent" else []
         route = call.route
-        return route.source, route.server, route.name_at_server, call.tool, decision.rule, *written, *project
+        return route.source, route.server, route.name_at_server, call.tool, decision.rule, *written, *project, *patterns
 
     async def _request(self, subject: ApprovalSubject) -> Approval:
         config, approval = self._config.current, await self._approvals.request(subject)

@@ -12,6 +12,7 @@ from mcp_hooks import times
 from mcp_hooks.calls.call import Call, Claim
 from mcp_hooks.calls.outcomes import Admission
 from mcp_hooks.errors import StoreError
+from mcp_hooks.json_text import Json
 from mcp_hooks.store import agent_calls, locks
 from mcp_hooks.store.database import Database, Tx
 from mcp_hooks.store.vault import Vault
@@ -34,7 +35,8 @@ class Claims:
         self._checked_at = -math.inf
 
     def leave(self, tx: Tx, call: Call, names: Iterable[str], claim: Claim) -> None:
-        content = self._vault.seal({"conversation": call.conversation, "cwd": call.cwd, "claim": asdict(claim)})
+        place = {"conversation": call.conversation, "cwd": call.cwd, "project": call.caller.project}
+        content = self._vault.seal(place | {"claim": asdict(claim)})
         agent_calls.add_claim(tx, self._digests(call, names), call.id, content, LIFE_SECONDS)
         self._has_seen_hooks = True
         with suppress(OSError):  # Other processes then learn of the hooks from the database, a little later.
@@ -59,7 +61,7 @@ class Claims:
     def _take(self, tx: Tx, call: Call, digests: list[str], trusts_client: bool) -> Call:
         for call_id, sealed in agent_calls.claims(tx, digests):
             content = self._vault.unseal(sealed)
-            if not (content and _may_be_one_project(content["cwd"], call.cwd)):
+            if not (content and _may_be_one_project(content, call)):
                 continue
             tx.lock(locks.of_conversation(call.caller.name, content["conversation"]))
             row = agent_calls.get(tx, call_id)
@@ -69,8 +71,15 @@ class Claims:
             admission = Admission(**row.admission)
             is_approved = admission.decision == "approved" and (trusts_client or admission.approval_id is not None)
             claim = replace(Claim(**content["claim"]), approval=admission if is_approved else None)
+            # The outcome belongs with the hook's `tool_call`. What the tool may read is still the proxy's caller's.
+            caller = replace(call.caller, project=content.get("project") or call.caller.project)
             return replace(
-                call, id=row.id, started_at=row.started_at, conversation=content["conversation"], claim=claim
+                call,
+                caller=caller,
+                id=row.id,
+                started_at=row.started_at,
+                conversation=content["conversation"],
+                claim=claim,
             )
         return call
 
@@ -93,8 +102,11 @@ class Claims:
         return [self._vault.digest("claim", call.caller.name, name, arguments) for name in set(names)]
 
 
-def _may_be_one_project(hook_cwd: str | None, proxy_cwd: str | None) -> bool:
+def _may_be_one_project(claimed: Json, call: Call) -> bool:
     """An agent may have changed to a subfolder since it started the proxy, or may have started the proxy in one."""
+    if call.caller.project and claimed.get("project") == call.caller.project:
+        return True
+    hook_cwd, proxy_cwd = claimed["cwd"], call.cwd
     if hook_cwd is None or proxy_cwd is None:
         return True
     of_hook, of_proxy = PurePath(hook_cwd), PurePath(proxy_cwd)

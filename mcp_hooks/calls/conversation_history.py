@@ -24,19 +24,25 @@ class ConversationHistory:
         self._seen_here: OrderedDict[str, set[str]] = OrderedDict()
         self._unsaved: set[tuple[str, str]] = set()
 
+    async def require_saved_run(self, call: Call) -> None:
+        """Make sure that every process knows of the run before it begins. Raises StoreError, and then notes nothing."""
+        key, names = _key(call), [name[:_LONGEST_NAME] for name in call.names]
+        runs = sorted((key, name) for name in names)
+        if not self._seen_here.get(key, set()).issuperset(names) or self._unsaved.intersection(runs):
+            await self._database.write(partial(conversations.add_tools, runs=runs), lock=None)
+            self._seen_in(key).update(names)
+            self._unsaved.difference_update(runs)
+
     async def note_run(self, call: Call, *, is_awaited: bool) -> None:
-        """With `is_awaited`, other processes know of the run before it begins. Otherwise `save` tells them soon."""
+        """With `is_awaited`, it tries to tell other processes at once. Otherwise `save` tells them soon."""
         key = _key(call)
-        seen = self._seen_here.setdefault(key, set())
-        self._seen_here.move_to_end(key)
-        if len(self._seen_here) > _MOST_CONVERSATIONS:
-            self._seen_here.popitem(last=False)
+        seen = self._seen_in(key)
         for name in call.names:
             if name not in seen and len(self._unsaved) < _MOST_UNSAVED:
                 seen.add(name[:_LONGEST_NAME])
                 self._unsaved.add((key, name[:_LONGEST_NAME]))
         if is_awaited:
-            with suppress(StoreError):  # While the database is away, other processes are in doubt, and assume the run.
+            with suppress(StoreError):
                 await self.save()
 
     async def save(self) -> None:
@@ -65,6 +71,13 @@ class ConversationHistory:
         except StoreError:
             return ()
         return tuple(name for name in call.names if name not in known)
+
+    def _seen_in(self, key: str) -> set[str]:
+        seen = self._seen_here.setdefault(key, set())
+        self._seen_here.move_to_end(key)
+        if len(self._seen_here) > _MOST_CONVERSATIONS:
+            self._seen_here.popitem(last=False)
+        return seen
 
     async def _saved_for(self, call: Call) -> list[str]:
         return await self._database.read(partial(conversations.tools_of, conversation=_key(call)), needs_log=False)

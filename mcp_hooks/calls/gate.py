@@ -57,11 +57,16 @@ class Gate:
                 return decision
 
     async def let_through(self, call: Call, decision: Decision) -> Decision:
-        """The last step before a call runs. It counts the call, and denies it if others have used up a limit."""
+        """The last step before a call runs. It counts the call, and denies it if others have used up a limit.
+
+        It also denies a call that an `after` rule watches, if other processes could not learn that it ran.
+        """
         if call.is_continuation:
             return decision
         try:
             exceeded = await self._limits.count(decision.limits) if decision.limits else None
+            if not exceeded and self.rules.restricts_after(call):
+                await self._history.require_saved_run(call)
         except StoreError as error:
             return decision.or_stricter(self._database_away(error))
         if exceeded:

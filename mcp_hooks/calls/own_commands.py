@@ -1,4 +1,4 @@
-"""Tells whether a shell line runs `mcp-hooks` to do more than read."""
+"""Tells whether a shell line runs `mcp-hooks` to change something, or to read what other projects did."""
 
 import re
 from collections.abc import Sequence
@@ -15,17 +15,22 @@ _OPTIONS_WITH_A_NAME = ("--from", "--spec", "--with", "--directory", "--project"
 _PACKAGE_CHANGES = {"uninstall", "remove", "upgrade", "reinstall", "inject"}
 _HELP = ("--help", "-h", "--version")
 
-# Whatever is not listed here counts as a change, so that a new command is guarded from the start.
-_READING_COMMANDS = ("events", "calls", "check", "rules")
-_READING_SUBCOMMANDS = {
-    "approvals": ("list", "grants"),
-    "dlq": ("list",),
-    "subscriptions": ("list",),
-    "tools": ("list",),
+# Whatever is not listed here needs a person, so that a new command is guarded from the start.
+_HARMLESS = {("check",), ("rules", "test"), ("tools", "list")}
+_READING_THE_LOG = {
+    ("events",),
+    ("calls",),
+    ("rules", "replay"),
+    ("approvals", "list"),
+    ("approvals", "grants"),
+    ("dlq", "list"),
+    ("subscriptions", "list"),
 }
+"""These show every project's events."""
+_GROUPS = {words[0] for words in _HARMLESS | _READING_THE_LOG if len(words) > 1}
 
 
-def changes_something(text: str) -> bool:
+def needs_a_person(text: str, *, may_read_log: bool) -> bool:
     if not _MENTION.search(_unquoted(text)):
         return False
     line = shell.read_line(text)
@@ -33,7 +38,7 @@ def changes_something(text: str) -> bool:
         return True
     for command in line.commands:
         arguments = _our_arguments(command)
-        if command.words[0].is_computed or (arguments is not None and not _only_reads(arguments)):
+        if command.words[0].is_computed or (arguments is not None and not _is_harmless(arguments, may_read_log)):
             return True
     return False
 
@@ -71,10 +76,10 @@ def _our_arguments(command: shell.Command) -> list[str] | None:
     return None
 
 
-def _only_reads(arguments: Sequence[str]) -> bool:
-    if not arguments or arguments[0] in (*_READING_COMMANDS, *_HELP):
+def _is_harmless(arguments: Sequence[str], may_read_log: bool) -> bool:
+    if not arguments or arguments[0] in _HELP:
         return True
-    command, *rest = arguments
-    if command in _READING_SUBCOMMANDS:
-        return not rest or rest[0] in (*_READING_SUBCOMMANDS[command], *_HELP) or rest[1:] == ["--help"]
-    return rest == ["--help"]
+    length = 2 if arguments[0] in _GROUPS else 1
+    command, rest = tuple(arguments[:length]), list(arguments[length:])
+    shows_help = len(command) < length or command[-1] in _HELP or rest == ["--help"]
+    return shows_help or command in _HARMLESS or (may_read_log and command in _READING_THE_LOG)

@@ -22,7 +22,10 @@ from mcp_hooks.config import Config, LiveConfig
 
 _NAMES_OWN_FILE = Decision("require_approval", OWN_FILES_RULE, "It names a file of mcp-hooks itself.", is_plain=False)
 _RUNS_OWN_COMMAND = Decision(
-    "require_approval", OWN_FILES_RULE, "It may run mcp-hooks to decide or change something.", is_plain=False
+    "require_approval",
+    OWN_FILES_RULE,
+    "It may run mcp-hooks to decide or change something, or to read other projects' events.",
+    is_plain=False,
 )
 _TOO_MANY_TEXTS = Decision(
     "require_approval", OWN_FILES_RULE, "It has too many texts to check for mcp-hooks' own files.", is_plain=False
@@ -87,7 +90,8 @@ class OwnFiles:
             return _TOO_MANY_TEXTS
         bases = self._bases_for(call)
         bases |= _folders_among(call, [text for key, text in texts if _FOLDER_ARGUMENT.fullmatch(key)], bases)
-        if any(map(own_commands.changes_something, _command_lines(call, texts))):
+        may_read_log = self.config.shares_projects
+        if any(own_commands.needs_a_person(line, may_read_log=may_read_log) for line in _command_lines(call, texts)):
             return _RUNS_OWN_COMMAND
         if any(self._is_named_by(call, path, bases) for path in call.paths):
             return _NAMES_OWN_FILE

@@ -37,7 +37,7 @@ def find_config(path: str | None) -> Path | None:
     from mcp_hooks.config.loader import find
 
     users_own = Path(user_config_file())
-    return find(path, wrap=False) or (users_own if os.path.lexists(users_own) else None)
+    return find(path, only_if_named=False) or (users_own if os.path.lexists(users_own) else None)
 
 
 def load_config(path: str | None, *, warn: bool = True, **command_line: Any) -> "Config":

@@ -125,6 +125,7 @@ async def _open(operations: "Operations", event_id: str, as_json: bool) -> None:
         status = "failed, in the DLQ" if delivery["in_dlq"] else delivery["delivery_status"]
         due = f", due {output.local_time(delivery['next_attempt_at'])}" if delivery["next_attempt_at"] else ""
         output.say(f"\nDelivery {delivery['id']} to {delivery['subscription_id']}: {status}{due}")
+        output.say(f"  at {delivery['sends_to']}")
         for attempt in delivery["attempts"]:
             outcome = attempt["error"] or f"acknowledged with {attempt['http_status']}"
             output.say(f"  {output.local_time(attempt['started_at'])}  {attempt['duration_ms']:>5} ms  {outcome}")

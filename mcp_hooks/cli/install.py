@@ -38,12 +38,13 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
     from mcp_hooks.agents.settings import changes
     from mcp_hooks.agents.settings.layouts import layout_of
     from mcp_hooks.agents.settings.wanted import Wanted
+    from mcp_hooks.cli import earlier_starter
     from mcp_hooks.config import loader
     from mcp_hooks.config.models import Settings
 
     layout = layout_of(client, Path.cwd() if project else None)
     # A config in the working folder is not used, because an agent can edit its project's files.
-    config = loader.find(config_path, wrap=True) or Path(user_config_file())
+    config = loader.find(config_path, only_if_named=True) or Path(user_config_file())
     with _alone(dry_run):
         is_new = not config.exists()
         settings = Settings() if is_new else loader.load(config).settings
@@ -55,14 +56,17 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
             has_login=lambda url: not is_new and _has_login(config, url),
         )
         planned = changes.plan_install(layout, wanted)
+        config_edits = [] if is_new else earlier_starter.plan(config)
         if dry_run:
             if is_new:
                 click.echo(f"Would write {config}, and a .env beside it.")
-            _show(planned)
+            _show([*config_edits, *planned])
             return
         if is_new:
             setup.write_starter(config)
-        changes.apply(planned)
+        changes.apply([*config_edits, *planned])
+    if config_edits:
+        earlier_starter.finish(config)
     _report(planned, layout.hooks.file if layout.hooks else None, layout.servers.file, "Set up")
     click.echo(f"\nYour rules and webhooks go in {config}. Next:")
     click.echo(f"  1. Watch the events: {shlex.join(['mcp-hooks', 'listen', '--config', str(config)])}")

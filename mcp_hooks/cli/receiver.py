@@ -1,20 +1,30 @@
-"""The HTTP server behind `mcp-hooks listen`."""
+"""The two sources of what `mcp-hooks listen` prints: an HTTP receiver, and the log."""
 
+import asyncio
 import json
-import signal
-from collections.abc import Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import click
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks.config import Config
+from mcp_hooks.errors import HooksError, StoreError
+from mcp_hooks.events.callers import OPERATOR
+from mcp_hooks.events.filters import Filter
 from mcp_hooks.events.summary import summarize
 from mcp_hooks.limits import MAX_BODY_BYTES
 from mcp_hooks.logs import printable
+from mcp_hooks.operations.views import event_view
+from mcp_hooks.runtime import Runtime
 from mcp_hooks.signatures import SCHEMES, VerificationError, verify
+
+_VERIFIED = click.style("verified  ", fg="green")
+_UNVERIFIED = click.style("unverified", fg="yellow")
+_LOGGED = click.style("logged    ", fg="cyan")
 
 
 class _Server(ThreadingHTTPServer):
@@ -46,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
             body = None
         if not isinstance(body, dict):
             return self._refuse(400, "The body is not a JSON object.")
-        click.echo(json.dumps(body) if self.server.as_json else _line(body, verified=bool(secrets)))
+        click.echo(json.dumps(body) if self.server.as_json else _line(body, _VERIFIED if secrets else _UNVERIFIED))
         sent = next((self.headers[scheme.id_header] for scheme in SCHEMES if scheme.id_header in self.headers), None)
         challenge = {"challenge": body["challenge"]} if "challenge" in body else {}
         return self._answer(200, {"status": "ack", "correlation_id": sent} | challenge)
@@ -67,15 +77,15 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _line(body: dict[str, Any], *, verified: bool) -> str:
+def _line(body: Mapping[str, Any], mark: str) -> str:
     name = printable(" ".join(str(body.get("event") or body.get("name") or body.get("type") or "message").split()))
     flat = {key: value for key, value in body.items() if key not in ("event", "delivered_at", "correlation_id")}
     data = body["data"] if isinstance(body.get("data"), dict) else flat
-    mark = click.style("verified  ", fg="green") if verified else click.style("unverified", fg="yellow")
     return f"{datetime.now():%H:%M:%S} {mark} {click.style(f'{name:<18}', bold=True)} {summarize(data, 400)}"
 
 
-def run(port: int, secrets: Sequence[str], *, as_json: bool) -> None:
+@contextmanager
+def serving(port: int, secrets: Sequence[str], *, as_json: bool) -> Iterator[None]:
     try:
         server = _Server(("127.0.0.1", port), _Handler)
     except OSError as error:
@@ -83,6 +93,29 @@ def run(port: int, secrets: Sequence[str], *, as_json: bool) -> None:
     server.secrets, server.as_json = secrets, as_json
     note = "" if secrets else " No --secret or MCP_HOOKS_SECRET was given, so signatures are not checked."
     click.echo(f"mcp-hooks: Listening at http://127.0.0.1:{server.server_port}/{note}", err=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with server, suppress(KeyboardInterrupt):
-        server.serve_forever()
+    threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
+    with server:
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+async def print_log(config: Config, *, as_json: bool, when_ready: Callable[[], None]) -> None:
+    """Print every event from now on. Reading needs no subscription, so not even `kill -9` leaves one behind."""
+    async with Runtime(config).open(check_key=False) as runtime:
+        feed, everything = runtime.operations.feed, Filter(["*"])
+        cursor = (await feed.read(OPERATOR, everything, None, limit=1)).cursor
+        click.echo(f"mcp-hooks: Following every event in {config.database_label}", err=True)
+        when_ready()
+        while True:
+            try:
+                batch = await feed.read(OPERATOR, everything, cursor, limit=100, wait=60)
+            except StoreError:
+                if runtime.database.needs_restart():
+                    raise
+                await asyncio.sleep(1)
+                continue
+            cursor = batch.cursor
+            for view in map(event_view, batch.events):
+                click.echo(json.dumps(view) if as_json else _line(view, _LOGGED))

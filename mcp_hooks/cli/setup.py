@@ -15,7 +15,13 @@ from mcp_hooks.signatures import new_secret
 
 _STARTER = {
     "servers": {},
-    "webhooks": [{"name": "local", "url": "http://127.0.0.1:8787/", "events": ["*"], "secret": "${MCP_HOOKS_SECRET}"}],
+    "// To send events somewhere, put an entry like this into webhooks": {
+        "name": "audit",
+        "url": "https://example.com/hook",
+        "events": ["*"],
+        "secret": "${MCP_HOOKS_SECRET}",
+    },
+    "webhooks": [],
     "permissions": {"default": "allow", "rules": {}},
 }
 
@@ -26,7 +32,7 @@ def init(config_path: str | None) -> None:
     """Write a starting config and a .env with a fresh secret. Overwrites nothing."""
     from mcp_hooks.config.loader import DEFAULT_NAME, find
 
-    path = find(config_path, wrap=False) or Path(DEFAULT_NAME).absolute()
+    path = find(config_path, only_if_named=False) or Path(DEFAULT_NAME).absolute()
     write_starter(path)
     click.echo("Keep .env out of version control. Add this to your MCP client's config:\n", err=True)
     command = own_command()

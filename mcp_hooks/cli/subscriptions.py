@@ -48,13 +48,29 @@ async def list_subscriptions(operations: "Operations", as_json: bool) -> None:
     rows = [
         (
             *(view["id"], health(view), view["url"], view["events"][:40]),
+            *(view["created_by"], view["project"], output.local_time(view["created_at"])),
             *(view["dispatch_count"] - view["failure_count"], view["pending_count"], view["dlq_count"]),
             "; ".join(filter(None, [view["status_reason"] or view["backoff"], view["last_error"]])),
         )
         for view in views
     ]
     empty = "No subscriptions. Add one to `webhooks` in the config, or have the agent call memory_subscribe."
-    return output.print_table(["id", "status", "sends to", "events", "acked", "waiting", "dead", "why"], rows, empty)
+    columns = ["id", "status", "sends to", "events", "made by", "project", "made", "acked", "waiting", "dead", "why"]
+    output.print_table(columns, rows, empty)
+    if any(view["awaits_operator"] for view in views):
+        click.echo("To let one that is held send: mcp-hooks subscriptions allow ID", err=True)
+    return None
+
+
+@subscriptions.command()
+@_id_argument
+@with_operations()
+async def allow(operations: "Operations", given: str) -> None:
+    """Let an agent's held subscription send, starting with what has queued."""
+    view = await operations.subscriptions.allow((await find(operations, given))["id"])
+    source = f" from {view['project']}" if view["project"] else ""
+    waiting = counted(view["pending_count"], "delivery", "deliveries")
+    output.say(f"Allowed {view['id']} to send {view['events']}{source} to {view['url']}, with {waiting} waiting.")
 
 
 @subscriptions.command()
@@ -62,10 +78,12 @@ async def list_subscriptions(operations: "Operations", as_json: bool) -> None:
 @yes_option
 @with_operations(check_key=False)
 async def remove(operations: "Operations", given: str, yes: bool) -> None:
-    """Delete a subscription, with its deliveries and dead letters."""
+    """End a subscription. What waits is never sent, and what was sent stays on record."""
     view = await find(operations, given)
     if (unsent := view["pending_count"] + view["dlq_count"]) and not yes:
-        output.confirm(f"Delete {view['id']} and {counted(unsent, 'delivery', 'deliveries')} that never arrived?")
+        output.confirm(
+            f"Remove {view['id']}, and give up {counted(unsent, 'delivery', 'deliveries')} that never arrived?"
+        )
     await operations.subscriptions.remove(OPERATOR, view["id"])
     output.say(f"Removed {view['id']}.")
 
@@ -85,6 +103,10 @@ async def pause(operations: "Operations", given: str) -> None:
 async def resume(operations: "Operations", given: str) -> None:
     """Send again, starting with what has queued."""
     view = await operations.subscriptions.update(OPERATOR, (await find(operations, given))["id"], paused=False)
+    if view["awaits_operator"]:
+        raise HooksError(
+            f"{view['id']} is held, not paused. To let it send: mcp-hooks subscriptions allow {view['id']}"
+        )
     output.say(f"Resumed {view['id']}, with {counted(view['pending_count'], 'delivery', 'deliveries')} waiting.")
 
 

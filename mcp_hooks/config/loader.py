@@ -33,9 +33,9 @@ _SHORTEST_KEY = 32
 
 
 def load(path: str | os.PathLike[str] | None = None, command_line: CommandLine | None = None) -> Config:
-    """`wrap` never looks in the working folder, reads no `servers`, and may add one webhook for every event."""
+    """`wrap` and `attach` never look in the working folder. `wrap` reads no `servers`, and may add one webhook."""
     command_line = command_line or CommandLine()
-    file, webhook = find(path, command_line.wrap), command_line.webhook
+    file, webhook = find(path, command_line.wrap or command_line.own_database is not None), command_line.webhook
     stamps = stamps_of([file, file.with_name(".env"), file.with_name(evokore.FILE_NAME)] if file else [])
     document = {key: value for key, value in read_document(file).items() if value is not None} if file else {}
     document = translated(document)
@@ -62,7 +62,7 @@ def load(path: str | os.PathLike[str] | None = None, command_line: CommandLine |
             entries.add_webhook("--webhook (MCP_HOOKS_SECRET)", {"url": webhook, "events": "*", "secret": secret})
         except HooksError as error:
             raise ConfigError(f"--webhook: {error}") from None
-    database, plugins_dir = _database(file, settings, variables), path_in(folder, settings.plugins_dir)
+    database, plugins_dir = _database(file, settings, variables, command_line), path_in(folder, settings.plugins_dir)
     if settings.plugins_dir != "plugins" and not plugins_dir.is_dir():
         problems.append(Problem(f"plugins_dir {plugins_dir} is not a folder."))
     network, authority_files = read_network(settings.delivery, folder, variables, problems)
@@ -89,10 +89,10 @@ def load(path: str | os.PathLike[str] | None = None, command_line: CommandLine |
     )
 
 
-def find(path: str | os.PathLike[str] | None, wrap: bool) -> Path | None:
+def find(path: str | os.PathLike[str] | None, only_if_named: bool) -> Path | None:
     if given := path or os.environ.get("MCP_HOOKS_CONFIG"):
         return path_in(Path.cwd(), os.fspath(given))
-    return Path(DEFAULT_NAME).absolute() if not wrap and Path(DEFAULT_NAME).exists() else None
+    return Path(DEFAULT_NAME).absolute() if not only_if_named and Path(DEFAULT_NAME).exists() else None
 
 
 def _add_remote(entry: dict[str, Any], entries: Entries, variables: Variables, problems: list[Problem]) -> set[str]:
@@ -172,10 +172,12 @@ def _enabled(variables: Variables) -> bool:
     return variables.values.get("EVOKORE_WEBHOOKS_ENABLED", "true") == "true"
 
 
-def _database(file: Path | None, settings: Settings, variables: Variables) -> Path | str:
+def _database(file: Path | None, settings: Settings, variables: Variables, command_line: CommandLine) -> Path | str:
     given = variables.get("MCP_HOOKS_DB") or settings.database
+    if not given and file:
+        return file.parent / ".mcp-hooks" / f"{file.stem}.db"
     if not given:
-        return file.parent / ".mcp-hooks" / f"{file.stem}.db" if file else user_state_path("mcp-hooks") / "mcp-hooks.db"
+        return command_line.own_database or user_state_path("mcp-hooks") / "mcp-hooks.db"
     if given.startswith(("postgresql://", "postgres://")):
         return given
     if "://" in given or given == ":memory:":

@@ -197,10 +197,13 @@ class Approvals(Block):
 class Subscriptions(Block):
     """What a model's subscriptions may do."""
 
+    scope: Literal["project", "all"] = Field(
+        default="project", description="Whose events a local agent reads: its own project's, or all projects'."
+    )
     allow_loopback: bool | None = Field(default=None, description="On by default, unless `http.host` is not loopback.")
     allow_private_networks: bool = False
     allowed_hosts: list[Annotated[Trimmed, AfterValidator(_host)]] | None = Field(
-        default=None, description="Host names or globs. Null allows any."
+        default=None, description="Host names or globs; others are refused. With null, all but loopback are held."
     )
     hmac_secret: Annotated[str, AfterValidator(_hex)] | None = Field(
         default=None, description="Hex. Signs for subscriptions that give no secret."
@@ -223,7 +226,7 @@ class Delivery(Block):
     concurrency: int = Field(default=32, ge=1, le=1000, description="Attempts in flight, shared by all subscriptions.")
     retention_days: float = Field(default=30, gt=0, le=36500)
     durability: Literal["process", "power"] = Field(
-        default="process", description="What a commit survives. With `power`, every commit waits for the disk."
+        default="power", description="What a commit survives. `process` does not wait for the disk."
     )
     proxy: ProxyUrl | None = Field(
         default=None, repr=False, description="An outbound proxy, as `http://user:password@host:port`."

@@ -1,5 +1,7 @@
 """The config after it is read and checked."""
 
+import os
+import shlex
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +16,9 @@ from mcp_hooks.delivery.network import Network
 from mcp_hooks.delivery.registry import Declarations
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import Caller
+from mcp_hooks.projects import project_of_process
 from mcp_hooks.redaction.redactor import Redactor
+from mcp_hooks.user_config import user_config_file
 
 ANONYMOUS = "anonymous"
 """The credential of an HTTP caller while the config has no tokens."""
@@ -41,8 +45,12 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class CommandLine:
-    """What the command line adds to the file. It holds for every reload too."""
+    """What the way in which the process was started adds to the file. It holds for every reload too."""
 
+    project: str = field(default_factory=project_of_process)
+    """The project of the folder that the process was started in."""
+    own_database: Path | None = None
+    """Under `attach`, the database to use if there is no config."""
     wrap: bool = False
     webhook: str | None = field(default=None, repr=False)
     remote: dict[str, Any] | None = field(default=None, repr=False)
@@ -97,7 +105,22 @@ class Config:
         # A token that becomes an approver's loses its subscriptions, as a removed token does.
         admins_by_token = {name: token.admin for name, token in tokens.items() if not token.only_approves}
         subscribers = {subscriber.id: subscriber for subscriber in self.subscribers}
-        return Declarations(subscribers, admins_by_token, has_identity_provider=self.settings.http.oidc is not None)
+        has_identity_provider = self.settings.http.oidc is not None
+        return Declarations(subscribers, admins_by_token, has_identity_provider, self.shares_projects)
+
+    @property
+    def shares_projects(self) -> bool:
+        return self.settings.subscriptions.scope == "all"
+
+    def command(self, arguments: str) -> str:
+        """The line that runs one of our commands on this config and database, from any folder."""
+        users_own = Path(user_config_file())
+        option = f" --config {shlex.quote(str(self.path))}" if self.path and self.path != users_own else ""
+        is_hidden = self.path is None and (self.command_line.own_database or users_own.exists())
+        # A PostgreSQL URL is left out, because it may hold a password.
+        needs_database = isinstance(self.database, Path) and (is_hidden or os.environ.get("MCP_HOOKS_DB"))
+        variable = f"MCP_HOOKS_DB={shlex.quote(str(self.database))} " if needs_database else ""
+        return f"{variable}mcp-hooks {arguments}{option}"
 
     def admits(self, caller: Caller) -> bool:
         """False for an HTTP caller whose token has been removed or changed since its request arrived."""

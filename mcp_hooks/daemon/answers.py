@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 
 from mcp_hooks import agents
@@ -11,7 +11,7 @@ from mcp_hooks import config as configuration
 from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
 from mcp_hooks.config import Config
 from mcp_hooks.daemon.messages import HookFailed, Request
-from mcp_hooks.errors import describe
+from mcp_hooks.errors import StoreError, describe
 from mcp_hooks.events.callers import LOCAL, Caller
 from mcp_hooks.logs import log, log_to_stderr
 from mcp_hooks.runtime import FLUSH_SECONDS, Runtime
@@ -22,15 +22,29 @@ _RECORD_SECONDS = 5
 
 
 @asynccontextmanager
-async def open_runtime(config_file: str) -> AsyncIterator[Runtime]:
-    """A runtime that delivers, and that has the plugins' checks."""
-    runtime = Runtime(configuration.load(config_file))
-    log_to_stderr(runtime.config.redact)
-    for problem in runtime.config.current.problems:
-        log.warning(problem.message)
-    plugins = connect_plugins(runtime)
+async def open_runtime(config: Config) -> AsyncIterator[Runtime]:
+    """A runtime that delivers, and that has the plugins' checks. Raises StoreError if the database cannot be opened."""
+    runtime = Runtime(config)
     async with runtime.open(deliver=True):
-        await plugins.reload()
+        log_to_stderr(runtime.config.redact)
+        await connect_plugins(runtime).reload()
+        yield runtime
+
+
+@asynccontextmanager
+async def open_runtime_anyway(config_file: str) -> AsyncIterator[Runtime]:
+    """Like `open_runtime`, but it goes without a database that is full or away, so that the rules still apply."""
+    config = configuration.load(config_file)
+    log_to_stderr(config.redactor.text)
+    for problem in config.problems:
+        log.warning(problem.message)
+    async with AsyncExitStack() as stack:
+        try:
+            runtime = await stack.enter_async_context(open_runtime(config))
+        except StoreError as error:
+            log.warning("%s Calls are judged without it.", error)
+            runtime = await stack.enter_async_context(Runtime(config).open_without_database(str(error)))
+            await connect_plugins(runtime).reload()
         yield runtime
 
 
@@ -64,10 +78,10 @@ def caller_of(request: Request, config: Config) -> Caller:
 
 
 def answer_in_this_process(config_file: str, request: Request) -> bytes:
-    """For systems without Unix sockets. Each hook loads the program, and makes the deliveries that are due."""
+    """For when there can be no background process. The hook loads the program, and makes due deliveries."""
 
     async def run() -> bytes:
-        async with open_runtime(config_file) as runtime:
+        async with open_runtime_anyway(config_file) as runtime:
             return await answer(runtime, request)
 
     request.deadline -= FLUSH_SECONDS

@@ -21,6 +21,8 @@ def start_unless_running(address: Address) -> socket.socket | None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return None
+        lock.truncate(0)  # A process that was killed has left its id there.
+        os.utime(lock.fileno())
         Path(address.socket).unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX) as listener, open(address.log, "ab", opener=_open_privately) as log:
             listener.bind(address.socket)

@@ -15,8 +15,6 @@ class Seat:
         # A program that a plugin starts must not keep the seat after this process is gone.
         os.set_inheritable(listener, False)
         os.set_inheritable(lock, False)
-        os.ftruncate(lock, 0)
-        os.write(lock, b"%d\n" % os.getpid())
         self.listener = socket.socket(fileno=listener)
         self.path = Path(self.listener.getsockname())
         self._lock = lock
@@ -29,6 +27,12 @@ class Seat:
             return self.path.stat().st_ino == self._inode
         except OSError:
             return False
+
+    def show_life(self) -> None:
+        """Hooks take a process whose lock file has not been touched for a while for stuck."""
+        if self.is_held:
+            with suppress(OSError):
+                os.utime(self._lock)
 
     def give_up(self) -> None:
         if self.is_held:

@@ -13,14 +13,17 @@ from mcp_hooks.daemon import answers, messages
 from mcp_hooks.daemon.address import is_same_user
 from mcp_hooks.daemon.messages import HookFailed, Request
 from mcp_hooks.daemon.seat import Seat
-from mcp_hooks.errors import describe
+from mcp_hooks.delivery.journal import Journal
+from mcp_hooks.errors import StoreError, describe
 from mcp_hooks.logs import log, log_to_stderr
 from mcp_hooks.runtime import Runtime
+from mcp_hooks.tasks import until_beat
 
 _IDLE_SECONDS = 600
 _DUE_SOON_SECONDS = 900
 _LOOK_SECONDS = 0.5
 _REQUEST_SECONDS = 20
+_REOPEN_SECONDS = 2
 
 
 def main(config_file: str, listener: int, lock: int) -> None:
@@ -29,38 +32,58 @@ def main(config_file: str, listener: int, lock: int) -> None:
 
 
 class Daemon:
-    """Serves one config. After it gives way, it still finishes the calls that it has taken."""
+    """Serves one config. After it gives way, it still finishes its calls and stores their events."""
 
     def __init__(self, config_file: Path, seat: Seat) -> None:
         self._config_file = config_file
         self._seat = seat
         self._build = messages.installed_build()
         self._runtime: Runtime | None = None
+        self._journals: list[Journal] = []
         self._why_not_started = ""
+        self._is_told_to_stop = False
         self._stamps = stamps_of([config_file, config_file.with_name(".env")])
         self._connections: set[asyncio.Task[None]] = set()
         self._last_request_at = time.monotonic()
         self._leaving = asyncio.Event()
 
     async def run(self) -> None:
+        beating = asyncio.create_task(self._beat())
         async with AsyncExitStack() as stack:
             try:
-                self._runtime = await stack.enter_async_context(answers.open_runtime(str(self._config_file)))
-                self._stamps = self._runtime.config.current.stamps
+                runtime = await stack.enter_async_context(answers.open_runtime_anyway(str(self._config_file)))
+                self._use(runtime)
+                self._stamps = runtime.config.current.stamps
                 log.info("Process %s answers hooks for %s.", os.getpid(), self._config_file)
             except Exception as error:  # The hooks that have queued are told why.
                 self._why_not_started = describe(error)
                 log.error("%s", self._why_not_started)
             process.on_stop(self._stop)
             accepting = asyncio.create_task(self._accept())
-            await self._wait_until_unneeded()
+            await self._wait_until_unneeded(stack)
             accepting.cancel()
             await asyncio.wait([accepting])
             self._seat.listener.close()
             if self._connections:
                 await asyncio.wait(self._connections)
+            while self._has_unstored_events() and not self._is_told_to_stop:
+                await asyncio.sleep(_LOOK_SECONDS)
+        beating.cancel()
+
+    def _use(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._journals.append(runtime.journal)
+
+    def _has_unstored_events(self) -> bool:
+        return any(journal.has_unstored_events for journal in self._journals)
+
+    async def _beat(self) -> None:
+        while True:
+            self._seat.show_life()
+            await asyncio.sleep(until_beat(_LOOK_SECONDS))
 
     def _stop(self) -> None:
+        self._is_told_to_stop = True
         self._leave("it was told to stop")
         if self._runtime:
             self._runtime.end_waits()
@@ -71,22 +94,37 @@ class Daemon:
         self._seat.give_up()
         self._leaving.set()
 
-    async def _wait_until_unneeded(self) -> None:
+    async def _wait_until_unneeded(self, stack: AsyncExitStack) -> None:
         while not self._leaving.is_set():
             self._seat.trim_log()
+            lacks_database = self._runtime is not None and self._runtime.lacks_database
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._leaving.wait(), _LOOK_SECONDS)
+                await asyncio.wait_for(self._leaving.wait(), _REOPEN_SECONDS if lacks_database else _LOOK_SECONDS)
             if self._runtime is None:
                 self._leave("it could not start")
             elif not self._seat.is_reachable() or not self._config_file.exists():
                 self._leave("its socket or its config is gone")
+            elif lacks_database and not self._leaving.is_set():
+                await self._try_database(stack, self._runtime)
             elif self._is_idle(self._runtime):
                 self._leave("it is idle")
+            self._give_way_if_database_changed()
+
+    async def _try_database(self, stack: AsyncExitStack, stand_in: Runtime) -> None:
+        """The stand-in stays open, and hands its events to the new runtime through the spill."""
+        try:
+            self._use(await stack.enter_async_context(answers.open_runtime(stand_in.config.current)))
+            log.info("The database is open now.")
+        except StoreError:
+            if self._is_idle(stand_in):
+                self._leave("it is idle")
+        except Exception as error:  # The next process tells the hooks.
+            self._leave(f"of this: {describe(error)}")
 
     def _is_idle(self, runtime: Runtime) -> bool:
         if self._connections or time.monotonic() - self._last_request_at < _idle_seconds():
             return False
-        return not runtime.worker.has_work_within(_DUE_SOON_SECONDS)
+        return not (self._has_unstored_events() or runtime.worker.has_work_within(_DUE_SOON_SECONDS))
 
     async def _accept(self) -> None:
         self._seat.listener.setblocking(False)
@@ -127,6 +165,11 @@ class Daemon:
         # A new process makes every edit count from this very call, also an edit that breaks the config.
         elif stamps_of(self._stamps) != self._stamps:
             self._leave("its config was edited")
+        self._give_way_if_database_changed()
+
+    def _give_way_if_database_changed(self) -> None:
+        if self._runtime and not self._runtime.lacks_database and self._runtime.database.needs_restart():
+            self._leave("its database was deleted, replaced or upgraded")
 
     async def _answer(self, request: Request, reader: asyncio.StreamReader) -> bytes | HookFailed:
         if self._runtime is None:

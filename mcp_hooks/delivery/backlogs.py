@@ -5,12 +5,14 @@ from functools import partial
 from mcp_hooks import times
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.worker import Worker
-from mcp_hooks.store import deliveries, queue
+from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.store import deliveries, queue, subscriptions
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.subscriptions import PAUSED_BY_OPERATOR
 
 
 class Backlogs:
-    """Hurries and deletes backlogs in batches, so that calls get their turn at the database in between."""
+    """Hurries and closes backlogs in batches, so that calls get their turn at the database in between."""
 
     def __init__(self, database: Database, registry: Registry, worker: Worker) -> None:
         self._database = database
@@ -34,18 +36,33 @@ class Backlogs:
         self.wake(subscription_id)
         return total
 
-    async def discard(self, subscription_id: str, *, only_lapsed: bool = False) -> None:
-        """Delete a subscription and its deliveries."""
+    async def end(self, subscription_id: str, *, by: Caller | None = None, only_lapsed: bool = False) -> None:
+        """End a subscription, and keep its deliveries on record. `by` is whoever asked for that, if anyone did."""
 
-        def batch(tx: Tx) -> int:
-            # Each batch looks the subscription up, because a lapsed one may be made anew under the same id.
+        def write(tx: Tx) -> None:
             subscription = self._registry.current(tx).by_id.get(subscription_id)
-            doomed = subscription and (subscription.lapsed or not only_lapsed)
-            return deliveries.discard_subscription(tx, subscription_id, queue.BATCH) if doomed else 0
+            if subscription is None or (only_lapsed and not subscription.lapsed):
+                return
+            if by:
+                subscription.refuse_if_paused_against(by)
+            is_stopped = by == OPERATOR or subscription.paused == PAUSED_BY_OPERATOR
+            subscriptions.end(tx, subscription_id, is_stopped_by_operator=is_stopped and subscription.kind != "config")
 
-        await queue.in_batches(self._database, batch)
+        await self._database.write(write, wait=PATIENT_SECONDS)
+        await self._close(subscription_id)
 
-    async def discard_lapsed(self) -> None:
+    async def end_lapsed(self) -> None:
+        """Also closes what was in flight when its subscription ended."""
         for subscription in (await self._database.read(self._registry.current)).by_id.values():
             if subscription.lapsed:
-                await self.discard(subscription.id, only_lapsed=True)
+                await self.end(subscription.id, only_lapsed=True)
+        for subscription_id in await self._database.read(subscriptions.ended_with_backlog):
+            await self._close(subscription_id)
+
+    async def _close(self, subscription_id: str) -> None:
+        def batch(tx: Tx) -> int:
+            # Each batch looks the subscription up, because it may be made anew under the same id.
+            has_ended = subscriptions.get_ended(tx, subscription_id)
+            return deliveries.close(tx, subscription_id, queue.BATCH) if has_ended else 0
+
+        await queue.in_batches(self._database, batch)

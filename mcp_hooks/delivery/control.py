@@ -52,7 +52,7 @@ async def terminated(connections: Connections, subscription: Subscription, error
 
 async def _tell(connections: Connections, subscription: Subscription, message: dict[str, Any]) -> None:
     """Send a control message to an MCP Events subscription. Receivers of other formats expect only events."""
-    if subscription.kind == "events" and subscription.endpoint:
+    if subscription.kind == "events" and subscription.endpoint and not subscription.is_stopped_by_operator:
         await _send(connections, subscription, message)
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mcp_hooks.delivery.settings import CurrentSettings
-from mcp_hooks.delivery.spill import Chunk, Spill
+from mcp_hooks.delivery.spill import ANY_DATABASE, Chunk, Spill
 from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.events.event import Event
@@ -59,7 +59,8 @@ class Journal:
         self._settings = settings
         self._buffer: deque[Event] = deque()
         self._characters = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._overflow_fails_until = 0.0
         # These three are positions in the sequence of all the events that were ever added.
         self._added = self._removed = self._maybe_logged_until = 0
         self._to_try_singly = 0
@@ -77,16 +78,25 @@ class Journal:
         return len(self._buffer) + self._spill.count()
 
     @property
+    def has_unstored_events(self) -> bool:
+        """Whether any event is only in memory, and would be lost if the process ended now."""
+        return bool(self._buffer)
+
+    @property
     def is_failing(self) -> bool:
         """Whether the last try to commit events failed."""
         return self._failing
 
     def add(self, event: Event) -> None:
-        """Buffer an event. This method never blocks, and may be called from any thread."""
+        """Buffer an event, from any thread. Only a full buffer blocks, for as long as it takes to spill."""
         with self._lock:
-            if len(self._buffer) >= MAX_EVENTS or self._characters > MAX_CHARACTERS:
+            if self._is_full() and time.monotonic() >= self._overflow_fails_until:
+                self._move_to_disk()
+                if self._is_full():
+                    self._overflow_fails_until = time.monotonic() + _RETRY_SECONDS
+            if self._is_full():
                 self._stats.dropped_events += 1
-                message = f"The buffer of unwritten events is full. Dropped so far: {self._stats.dropped_events}."
+                message = f"The disk and the buffer are full. Events dropped so far: {self._stats.dropped_events}."
                 self._throttle.warn("event_dropped", "", message)
                 return
             self._buffer.append(event)
@@ -111,9 +121,11 @@ class Journal:
             self._timer = loop.call_later(_WAIT_SECONDS, self._check_waiters)
         yield from waiter
 
-    async def open(self) -> None:
+    async def open(self, *, retry_rejected: bool) -> None:
         """Learn which database this is, and begin to take in what earlier processes have spilled."""
         self._spill.belong_to((await self._database.read(event_log.state, wait=PATIENT_SECONDS)).log_id)
+        if retry_rejected:
+            self._spill.retry_rejected()
         self._failing = False
         deadline = time.monotonic() + _START_SECONDS
         while not self._failing and time.monotonic() < deadline and (chunk := self._oldest_spilled()):
@@ -133,10 +145,13 @@ class Journal:
             while True:
                 heard = self._bell.rings
                 await self._let_others_join()
-                if chunk := self._oldest_spilled():
+                with self._lock:  # Otherwise a thread could spill in between, and newer events would overtake.
+                    chunk, start, batch = self._oldest_spilled(), self._removed, self._first(self._batch_size())
+                if chunk:
                     await self._take_in(chunk)
-                elif self._buffer or self._failing:
-                    await self._commit_buffered()
+                elif batch or self._failing:
+                    await self._commit_buffered(start, batch)
+                self._release(self._removed)  # Another thread may have spilled what a call waits for.
                 if self._failing:
                     await asyncio.sleep(_RETRY_SECONDS)
                 elif chunk or self._buffer:
@@ -166,6 +181,9 @@ class Journal:
         if lost := self._stats.dropped_events + len(self._buffer):
             raise HooksError(f"This process lost {counted(lost, 'event')}, which could be stored nowhere.")
 
+    def _is_full(self) -> bool:
+        return len(self._buffer) >= MAX_EVENTS or self._characters > MAX_CHARACTERS
+
     def _has_work(self) -> bool:
         return bool(self._buffer) or (self._may_take_in() and not self._spill.is_empty())
 
@@ -186,7 +204,9 @@ class Journal:
 
     def _may_take_in(self) -> bool:
         # With events turned off, publishing does nothing, and the spilled events would be thrown away.
-        return self._settings().enabled and not self._database.read_only_because
+        return self._settings().enabled and not (
+            self._database.read_only_because or self._database.availability.is_final
+        )
 
     def _oldest_spilled(self) -> Chunk | None:
         return self._spill.oldest(self._batch_size()) if self._may_take_in() else None
@@ -211,13 +231,12 @@ class Journal:
         elif self._may_take_in():  # An edit of the config may have turned events off during the write.
             self._spill.discard(chunk)
 
-    async def _commit_buffered(self) -> None:
+    async def _commit_buffered(self, start: int, batch: list[Event]) -> None:
         def write(tx: Tx) -> None:
             # A commit that seemed to fail may have succeeded, and a neighbour may have taken in a spilled copy.
             is_in_doubt = start < self._maybe_logged_until
             self._publish(tx, event_log.not_logged(tx, batch) if is_in_doubt else batch)
 
-        start, batch = self._removed, self._first(self._batch_size())
         if await self._attempt(partial(self._database.append, write, wait=self._patience()), batch):
             self._remove(upto=start + len(batch))
 
@@ -225,7 +244,7 @@ class Journal:
         return 0.05 if self._failing else _BUSY_SECONDS
 
     async def _attempt(self, commit: Callable[[], Awaitable[None]], events: list[Event]) -> bool:
-        """Returns whether the events are done with: committed, or dropped because they can never be."""
+        """Returns whether the events are done with: committed, or set aside because the database rejects them."""
         self._writing_since = time.monotonic()
         try:
             await commit()
@@ -236,18 +255,20 @@ class Journal:
         except Exception:
             if not events:
                 raise
-            # An event is at fault, not the database. Retry the events one at a time, so that only the bad event is
-            # lost.
+            # An event is at fault, not the database. Retry the events one at a time, to set only that one aside.
             if len(events) > 1:
                 self._to_try_singly = len(events)
                 return False
-            self._stats.dropped_events += 1
-            log.exception("A %s event cannot be stored, and is dropped.", events[0].type)
-        else:
-            for event in events:
-                event.is_stored = True
+            if not self._spill.set_aside(events[0]):
+                self._note_failure(f"A {events[0].type} event cannot be stored.")
+                self._spill_buffer()
+                return False
+            message = "A %s event cannot be stored. It is kept in %s, and is tried again at the next start."
+            log.exception(message, events[0].type, self._spill.rejected_file, extra={"action": "event_rejected"})
         finally:
             self._writing_since = None
+        for event in events:
+            event.is_stored = True
         self._failing = False
         self._to_try_singly = max(0, self._to_try_singly - 1)
         return True
@@ -272,15 +293,19 @@ class Journal:
 
     def _spill_buffer(self) -> None:
         """Move the buffer to disk as far as possible, and let every waiting call go on."""
-        upto = self._maybe_logged_until = self._added
-        while self._removed < upto:
-            batch = self._first(min(_BATCH, upto - self._removed))
-            if not self._spill.append(batch):
-                break
-            for event in batch:
-                event.is_stored = True
-            self._remove(upto=self._removed + len(batch))
-        self._release(upto)
+        self._release(self._move_to_disk())
+
+    def _move_to_disk(self) -> int:
+        """Returns the position up to which it has tried. It may be called from any thread."""
+        with self._lock:
+            if self._database.was_replaced:
+                self._spill.log_id = ANY_DATABASE
+            upto = self._maybe_logged_until = self._added
+            while self._buffer and self._spill.append(batch := self._first(_BATCH)):
+                for event in batch:
+                    event.is_stored = True
+                self._remove(upto=self._removed + len(batch))
+            return upto
 
     def _first(self, most: int) -> list[Event]:
         with self._lock:
@@ -292,7 +317,6 @@ class Journal:
             while self._removed < upto:
                 self._characters -= len(self._buffer.popleft().text)
                 self._removed += 1
-        self._release(upto)
 
     def _release(self, upto: int) -> None:
         while self._waiters and self._waiters[0].upto <= upto:

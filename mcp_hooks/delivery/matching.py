@@ -17,7 +17,7 @@ _INDEX_BUDGET = 10 * BUDGET  # An index is built once for each event type, so it
 def may_receive(subscription: Subscription, event: Event) -> bool:
     """Whether the event may go to this subscription at all. None is told of its own failure, which could loop."""
     own_failure = event.type in _ABOUT_A_SUBSCRIPTION and event.data.get("subscription_id") == subscription.id
-    return subscription.owner.receives(event.owner) and not own_failure
+    return subscription.owner.receives(event.owner, event.project) and not own_failure
 
 
 class _TypeIndex:

@@ -13,7 +13,6 @@ from mcp_hooks.json_text import to_json
 from mcp_hooks.rates import RateText
 
 _YEAR = 365 * 86400
-_FIRST_RELEASE_FORMATS = (None, "standard", "evokore", "ai-memory", "slack")
 _MAX_MATCH = 10 * MAX_PATTERN
 _STORED: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -100,19 +99,12 @@ class Options(BaseModel):
         return self
 
     def to_stored(self) -> str:
-        stored = self.model_dump(mode="json", include=set(Options.model_fields))
-        # A process of the first release may share the database. It ignores an unknown key, but not an unknown format.
-        if self.format not in _FIRST_RELEASE_FORMATS:
-            stored["later_format"] = stored.pop("format")
-        return to_json(stored)
+        return to_json(self.model_dump(mode="json", include=set(Options.model_fields)))
 
     @classmethod
     def from_stored(cls, text: str) -> Self:
         """Raises ValueError."""
-        stored = json.loads(text)
-        if isinstance(stored, dict) and "later_format" in stored:
-            stored["format"] = stored["later_format"]
-        return cls.model_validate(stored)
+        return cls.model_validate(json.loads(text))
 
     def to_filter(self) -> Filter:
         return Filter(self.events, self.match, self.namespace_filter, self.agent_filter)

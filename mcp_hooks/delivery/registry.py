@@ -16,6 +16,7 @@ from mcp_hooks.store.subscriptions import Record
 from mcp_hooks.store.vault import Vault
 
 _RECENT_SECONDS = 2
+_NOT_ALLOWED_YET = "the operator has not allowed it yet"
 _UNREADABLE = "its stored {} cannot be read; remove it and subscribe again"
 
 
@@ -54,6 +55,8 @@ class Declarations:
     """Each token's name, and whether it is an admin's."""
     has_identity_provider: bool = False
     """Whether `oidc:` owners are let in. Their roles are known only during a request, so none counts as an admin."""
+    every_project: bool = False
+    """Whether local callers read their events of all projects."""
 
 
 class Registry:
@@ -88,6 +91,13 @@ class Registry:
         keys.claim(tx, self._vault)
         subscriptions.save(tx, subscription.columns(self._vault))
 
+    def ended(self, tx: Tx, subscription_id: str) -> tuple[Subscription, Record] | None:
+        """A subscription that has ended, for showing its deliveries. No snapshot has it."""
+        record = subscriptions.get_ended(tx, subscription_id)
+        if record is None:
+            return None
+        return replace(self._stored(record, self.declarations), held="it has ended", paused=None), record
+
     def stale_declarations(self, tx: Tx) -> list[tuple[Subscription, Record | None]]:
         """The config's subscribers whose rows are missing or out of date."""
         stale = []
@@ -117,7 +127,7 @@ class Registry:
         loaded: dict[object, Subscription] = {}
         for record in subscriptions.every(tx):
             settings = record.options, record.endpoint, record.target, record.paused, record.expires_at
-            key = record.id, record.created_at, settings, declarations
+            key = record.id, record.subscribed_at, record.awaits_operator, settings, declarations
             loaded[key] = self._loaded.get(key) or self._load(record, declarations)
         self._loaded = loaded
         return loaded.values()
@@ -125,21 +135,9 @@ class Registry:
     def _load(self, record: Record, declarations: Declarations) -> Subscription:
         if record.kind == "config" and record.id in declarations.subscribers:
             return replace(declarations.subscribers[record.id], paused=record.paused)
-        tokens, has_token = declarations.admins_by_token, bool(record.has_token)
-        caller = Caller(record.owner, admin=has_token and tokens.get(record.owner, False), has_token=has_token)
-        options = _read_options(record)
-        stored = Subscription(
-            record.id,
-            record.kind,
-            options or Options.model_construct(events=[]),
-            record.target,
-            None,
-            OPERATOR if record.kind == "config" else caller,
-            paused=record.paused,
-            expires_at=record.expires_at,
-        )
-        if options is None:
-            return replace(stored, held=_UNREADABLE.format("options"), matched_here=False)
+        stored = self._stored(record, declarations)
+        if not stored.matched_here:
+            return replace(stored, held=_UNREADABLE.format("options"))
         if record.kind == "config":
             return replace(stored, held="only the config or `wrap` that declares it sends for it", matched_here=False)
         try:
@@ -149,11 +147,35 @@ class Registry:
             endpoint = Endpoint.from_json(secret_half)
         except (AttributeError, KeyError, TypeError, ValueError):
             return replace(stored, held=_UNREADABLE.format("endpoint"))
-        is_known = record.owner in tokens or (
+        is_known = record.owner in declarations.admins_by_token or (
             declarations.has_identity_provider and record.owner.startswith(OIDC_PREFIX)
         )
-        held = "its owner's token is not in the config" if has_token and not is_known else None
-        return replace(stored, endpoint=endpoint, held=held)
+        if record.has_token and not is_known:
+            return replace(stored, endpoint=endpoint, held="its owner's token is not in the config")
+        return replace(stored, endpoint=endpoint, held=_NOT_ALLOWED_YET if record.awaits_operator else None)
+
+    def _stored(self, record: Record, declarations: Declarations) -> Subscription:
+        """All of a subscription but its endpoint."""
+        has_token, options = bool(record.has_token), _read_options(record)
+        caller = Caller(
+            record.owner,
+            admin=has_token and declarations.admins_by_token.get(record.owner, False),
+            has_token=has_token,
+            project=record.project,
+            every_project=bool(record.every_project) or declarations.every_project,
+        )
+        return Subscription(
+            record.id,
+            record.kind,
+            options or Options.model_construct(events=[]),
+            record.target,
+            None,
+            OPERATOR if record.kind == "config" else caller,
+            paused=record.paused,
+            awaits_operator=bool(record.awaits_operator),
+            matched_here=options is not None,
+            expires_at=record.expires_at,
+        )
 
 
 def _read_options(record: Record) -> Options | None:

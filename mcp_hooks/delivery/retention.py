@@ -43,6 +43,7 @@ class Retention:
         while blocks := await self._database.read(partial(search.emptied_blocks, limit=_SEARCH_BLOCKS)):
             await self._database.write(partial(search.delete, blocks=blocks))
             await asyncio.sleep(queue.BREATH_SECONDS)
+        await self._database.write(partial(_prune_other_tables, cutoff))
         await self._report_gaps()
 
     async def trim_backlogs(self) -> None:
@@ -70,16 +71,11 @@ class Retention:
         old = [row for row in rows if row["waiting_since"] < cutoff]
         finished = [row["id"] for row in old if row["status"] != "pending"]
         for delivery in deliveries.by_ids(tx, [row["id"] for row in old if row["status"] == "pending"]):
-            self._skip(
-                tx, known[delivery.subscription_id], delivery, "it was not delivered within delivery.retention_days"
-            )
+            if subscription := known.get(delivery.subscription_id):
+                self._skip(tx, subscription, delivery, "it was not delivered within delivery.retention_days")
         deliveries.delete(tx, finished)
         log.prune(tx, after, upto, cutoff)
         calls.prune(tx, upto, cutoff)
-        subscriptions.prune_activity(tx, cutoff)
-        approvals.prune(tx, cutoff)
-        conversations.prune(tx, cutoff)
-        agent_calls.prune(tx, cutoff)
 
     def _trim(self, subscription_id: str, tx: Tx) -> bool:
         record = subscriptions.get(tx, subscription_id)
@@ -89,3 +85,9 @@ class Retention:
         for delivery in deliveries.oldest_pending(tx, subscription_id, min(record.pending_count - MAX_BACKLOG, _BATCH)):
             self._skip(tx, subscription, delivery, f"more than {MAX_BACKLOG} deliveries were waiting")
         return True
+
+
+def _prune_other_tables(cutoff: float, tx: Tx) -> None:
+    """These grow whether or not events are turned on."""
+    for table in (subscriptions, approvals, conversations, agent_calls):
+        table.prune(tx, cutoff)

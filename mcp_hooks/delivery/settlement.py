@@ -113,9 +113,10 @@ class Settlement:
 
     def give_up(self, tx: Tx, subscription: Subscription, delivery: Delivery, error: str) -> None:
         record = subscriptions.get(tx, subscription.id)
-        is_test = delivery.event.type == "ping"
+        # Nobody waits for a test, nor for a delivery to a subscription that has ended or was never allowed.
+        is_wanted = delivery.event.type != "ping" and record is not None and not record.awaits_operator
         overflows = record is not None and record.dlq_count >= MAX_DEAD_LETTERS
-        if not queue.give_up(tx, delivery, error, to_dlq=not (is_test or overflows)) or is_test:
+        if not queue.give_up(tx, delivery, error, to_dlq=is_wanted and not overflows) or not is_wanted:
             return
         if overflows:
             subscriptions.adjust_counts(tx, subscription.id, overflow=1)
@@ -146,7 +147,7 @@ class Settlement:
             return
         if plan is None:
             self.give_up(tx, subscription, delivery, error)
-        elif plan.pause:
+        elif plan.pause and (record := subscriptions.get(tx, subscription.id)) and not record.paused:
             subscriptions.set_paused(tx, subscription.id, GONE)
             self._warn("subscription_paused", subscription, f"paused, because {GONE}. Its deliveries are kept.")
         else:

@@ -25,9 +25,16 @@ from platformdirs import user_state_path
 from pydantic import BaseModel
 
 from mcp_hooks.events.event import Event
+from mcp_hooks.events.models import BUILT_IN
+from mcp_hooks.folders import make_private_folder
 from mcp_hooks.logs import Throttle, log
+from mcp_hooks.projects import project_of
 
-MAX_BYTES = 64 * 1024 * 1024
+ANY_DATABASE = "any"
+"""Stands for the log's id while there is no open database. The next database in that place takes such events in."""
+
+_FILE_BYTES = 4 * 1024 * 1024
+"""A file is sealed at this size, so that counting a large spill reads only its newest part."""
 _APPEND_TRIES = 10
 
 
@@ -46,6 +53,7 @@ class _Line(BaseModel):
     time: float
     text: str
     owner: str | None
+    project: str | None = None
     from_listener: bool
     subscribers: list[str]
 
@@ -66,41 +74,42 @@ class Spill:
 
     def __init__(self, folder: Path, subscribers: Callable[[], Sequence[str]], must_sync: Callable[[], bool]) -> None:
         self.folder = folder
-        self.log_id = ""
+        self.log_id = ANY_DATABASE
         """Starts the name of each file, so that events never reach another database in the same place."""
         self._subscribers = subscribers
         self._must_sync = must_sync
         self._offsets: dict[Path, int] = {}
         self._undeletable: set[Path] = set()
-        self._counted: tuple[object, int] = (None, 0)
+        self._counts: dict[tuple[Path, int, int, int], int] = {}
         self._throttle = Throttle()
 
     def belong_to(self, log_id: str) -> None:
         self.log_id = log_id
-        if any(not name.startswith(f"{log_id}.") for name in self._names()):
+        if any(not name.removeprefix("rejected.").startswith(self._prefixes) for name in self._names()):
             log.warning("%s holds events of another database that was in this place. They are left alone.", self.folder)
 
     def append(self, events: Sequence[Event]) -> bool:
         """Returns whether all the events are on disk now."""
-        try:
-            self._append(events)
-        except OSError as error:
-            message = f"Events cannot be kept in {self.folder}: {error.strerror or error}. They wait in memory."
-            self._throttle.warn("spill_failed", "", message)
-            return False
-        return True
+        return self._keep(events, self._open_file)
+
+    def set_aside(self, event: Event) -> bool:
+        """Keep an event that the database rejects where it holds up no other. Returns whether it is on disk now."""
+        return self._keep([event], self.rejected_file)
+
+    def retry_rejected(self) -> None:
+        with suppress(OSError):
+            self._seal(self.rejected_file)
 
     def count(self) -> int:
         """How many events wait on disk. Some may count twice while a neighbour is taking them in."""
-        files = self._files()
-        version = [(file, stat.st_size, stat.st_mtime_ns, self._offsets.get(file)) for file, stat in files.items()]
-        if version != self._counted[0]:
-            total = 0
-            for file in files:
-                with suppress(OSError):
-                    total += file.read_bytes().count(b"}\n", self._offsets.get(file, 0))
-            self._counted = version, total
-        return self._counted[1]
+        counts = {}
+        for file, stat in self._files().items():
+            offset = self._offsets.get(file, 0)
+            key = file, stat.st_size, stat.st_mtime_ns, offset
+            with suppress(OSError):
+                counts[key] = self._counts[key] if key in self._counts else file.read_bytes().count(b"}\n", offset)
+        self._counts = counts
+        return sum(counts.values())
 
     def is_empty(self) -> bool:
         return not self._files()
@@ -108,11 +117,11 @@ class Spill:
     def oldest(self, most: int) -> Chunk | None:
         """The oldest events that this process has not yet seen committed."""
         while files := self._files():
-            sealed = [file for file in files if file != self._open_file]
+            oldest = min(files, key=lambda file: (_is_open(file), files[file].st_mtime_ns))
             try:
-                if sealed:
-                    return self._read(min(sealed, key=lambda file: files[file].st_mtime_ns), most)
-                self._open_file.rename(self.folder / f"{self.log_id}.{secrets.token_hex(8)}.jsonl")
+                if not _is_open(oldest):
+                    return self._read(oldest, most)
+                self._seal(oldest)
             except FileNotFoundError:
                 continue  # A neighbour sealed or finished the file first.
             except OSError as error:
@@ -134,6 +143,17 @@ class Spill:
             self.folder.rmdir()
 
     @property
+    def rejected_file(self) -> Path:
+        return self.folder / f"rejected.{self.log_id}.jsonl"
+
+    @property
+    def _prefixes(self) -> tuple[str, ...]:
+        return f"{self.log_id}.", f"{ANY_DATABASE}."
+
+    def _seal(self, file: Path) -> None:
+        file.rename(self.folder / f"{self.log_id}.{secrets.token_hex(8)}.jsonl")
+
+    @property
     def _open_file(self) -> Path:
         return self.folder / f"{self.log_id}.open.jsonl"
 
@@ -148,7 +168,7 @@ class Spill:
         files = {}
         for name in self._names():
             file = self.folder / name
-            if name.startswith(f"{self.log_id}.") and file not in self._undeletable:
+            if name.startswith(self._prefixes) and file not in self._undeletable:
                 try:
                     files[file] = file.stat()
                 except FileNotFoundError:
@@ -158,31 +178,43 @@ class Spill:
                     continue
         return files
 
-    def _append(self, events: Sequence[Event]) -> None:
+    def _keep(self, events: Sequence[Event], path: Path) -> bool:
+        try:
+            self._append(events, path)
+        except OSError as error:
+            message = f"Events cannot be kept in {self.folder}: {error.strerror or error}. They wait in memory."
+            self._throttle.warn("spill_failed", "", message)
+            return False
+        return True
+
+    def _append(self, events: Sequence[Event], path: Path) -> None:
         subscribers = self._subscribers()
         # The first newline ends whatever torn line a crash or a full disk has left.
         lines = b"\n" + b"".join(_encode(event, subscribers) for event in events)
-        if sum(stat.st_size for stat in self._files().values()) + len(lines) > MAX_BYTES:
-            raise OSError(f"it has reached its limit of {MAX_BYTES >> 20} MB")
-        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(self.folder.parent)
         for _ in range(_APPEND_TRIES):
             with suppress(FileExistsError):
                 self.folder.mkdir(mode=0o700)
             with suppress(FileNotFoundError):  # A reader sealed the file or removed the folder meanwhile.
-                if self._write_once(lines):
+                if self._write_once(lines, path):
                     return
         raise OSError("its files keep being moved")
 
-    def _write_once(self, lines: bytes) -> bool:
+    def _write_once(self, lines: bytes, path: Path) -> bool:
         """Returns False if the file was sealed meanwhile, since its reader may then have missed the lines."""
-        with open(self._open_file, "ab", buffering=0, opener=_open_privately) as file:
+        with open(path, "ab", buffering=0, opener=_open_privately) as file:
             if file.write(lines) != len(lines):
                 raise OSError("the disk is full")
             if self._must_sync():
                 os.fsync(file.fileno())
                 _sync_folder(self.folder)
                 _sync_folder(self.folder.parent)
-            return os.path.samestat(os.fstat(file.fileno()), self._open_file.stat())
+            written = os.fstat(file.fileno())
+            is_in_place = os.path.samestat(written, path.stat())
+        if is_in_place and _is_open(path) and written.st_size > _FILE_BYTES:
+            with suppress(OSError):
+                self._seal(path)
+        return is_in_place
 
     def _read(self, file: Path, most: int) -> Chunk:
         events: dict[str, Event] = {}
@@ -195,6 +227,10 @@ class Spill:
                     self._throttle.warn("spill_torn", "", f"An incomplete or damaged line in {file} is skipped.")
             end = lines.tell()
             return Chunk(list(events.values()), file, end, is_last=not lines.read(1))
+
+
+def _is_open(file: Path) -> bool:
+    return file.name.endswith(".open.jsonl")
 
 
 def _open_privately(path: str, flags: int) -> int:
@@ -222,4 +258,16 @@ def _decode(text: bytes) -> Event | None:
     except ValueError:
         return None
     also_for = list(dict.fromkeys(line.subscribers))
-    return Event(**line.model_dump(exclude={"subscribers"}), also_for=also_for, was_spilled=True)
+    event = Event(**line.model_dump(exclude={"subscribers"}), also_for=also_for, was_spilled=True)
+    if "project" not in line.model_fields_set:
+        event.project = _project_by_folder(event)
+    return event
+
+
+def _project_by_folder(event: Event) -> str | None:
+    """For an event that was spilled by a release that knew no projects."""
+    is_shared = event.type in BUILT_IN and BUILT_IN[event.type].shared
+    with suppress(ValueError, RecursionError, AttributeError):
+        if not is_shared and isinstance(cwd := event.data.get("cwd"), str):
+            return project_of(cwd)
+    return None

@@ -19,12 +19,21 @@ from mcp_hooks.delivery.templates import Template
 from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
+from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import STANDARD_PREFIX
+from mcp_hooks.store.subscriptions import PAUSED_BY_OPERATOR
 from mcp_hooks.store.vault import Vault
 
 ROTATION_SECONDS = 24 * 3600
 GONE = "the receiver answered 410 Gone"
 """The reason for a pause that ends when the URL is corrected."""
+
+
+class PausedByOperator(HooksError):
+    """The owner of a subscription tried to get around the operator's pause."""
+
+    def __init__(self) -> None:
+        super().__init__("The operator paused this subscription, and only the operator can resume, test or remove it.")
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,11 @@ class Endpoint:
 _ENDPOINT = TypeAdapter(Endpoint)
 
 
+def target_of(url: str) -> str:
+    """The scheme, host and port as the sender reads them, so that a person is shown the host that would be reached."""
+    return origin(str(parse_url(url)))
+
+
 def default_format(secret: str | None, otherwise: str) -> str:
     return "standard" if secret and secret.startswith(STANDARD_PREFIX) else otherwise
 
@@ -109,6 +123,8 @@ class Subscription:
     held: str | None = None
     """Why this process cannot send the subscription's deliveries, or None if it can."""
     paused: str | None = None
+    awaits_operator: bool = False
+    """Whether the subscription is held until the operator allows it."""
     matched_here: bool = True
     """False for a config subscriber that only another process declares, and for a row with unreadable options."""
     expires_at: float | None = None
@@ -141,6 +157,15 @@ class Subscription:
     def sendable(self) -> bool:
         return not (self.held or self.paused or self.lapsed)
 
+    @property
+    def is_stopped_by_operator(self) -> bool:
+        """Whether nothing at all may be sent on the owner's behalf, not even a ping or a control message."""
+        return self.awaits_operator or self.paused == PAUSED_BY_OPERATOR
+
+    def refuse_if_paused_against(self, caller: Caller) -> None:
+        if self.paused == PAUSED_BY_OPERATOR and caller != OPERATOR:
+            raise PausedByOperator
+
     def columns(self, vault: Vault) -> dict[str, Any]:
         """The subscription as a database row, with its endpoint encrypted."""
         secret_half = self.endpoint.to_json() if self.endpoint else None
@@ -149,6 +174,7 @@ class Subscription:
             "kind": self.kind,
             "owner": self.owner.name,
             "has_token": int(self.owner.has_token),
+            "project": self.owner.project,
             "options": self.options.to_stored(),
             "target": self.target,
             "endpoint": None if self.kind == "config" else vault.seal(secret_half),

@@ -21,6 +21,10 @@ class Caller:
     admin: bool = False
     has_token: bool = False
     roles: tuple[str, ...] = field(default=(), compare=False)
+    project: str | None = None
+    """For a local conversation, the project in which it began."""
+    every_project: bool = False
+    """Whether the caller reads its events of all projects, as `subscriptions.scope` can allow."""
     credential: str | None = field(default=None, compare=False, repr=False)
     """Identifies how our HTTP server let the caller in, so that a config edit can withdraw it. None elsewhere."""
 
@@ -28,8 +32,15 @@ class Caller:
     def sees_config(self) -> bool:
         return self.admin or (self.name == LOCAL and not self.has_token)
 
-    def receives(self, owner: str | None) -> bool:
-        return owner is None or self.admin or owner == self.name
+    @property
+    def is_kept_to_project(self) -> bool:
+        """A caller that is kept to its project and has none, such as `local` over HTTP, reads no project's events."""
+        return not (self.every_project or self.has_token or self.admin)
+
+    def receives(self, owner: str | None, project: str | None) -> bool:
+        """Whether the caller may read an event with this owner and project. `store.log.readable_by` is the SQL form."""
+        is_own = owner is None or self.admin or owner == self.name
+        return is_own and (project is None or project == self.project or not self.is_kept_to_project)
 
 
 OPERATOR = Caller(OPERATOR_OWNER, admin=True)

@@ -35,6 +35,8 @@ class Event:
     """The name of the caller who owns the event, or None if every caller receives the event."""
     seq: int = 0
     """The event's position in the log, or 0 until the event is stored."""
+    project: str | None = None
+    """The one project whose local callers may read the event. A shared event has none, whatever its data says."""
     from_listener: bool = False
     also_for: Sequence[str] = ()
     """The ids of further config subscribers to match the event against, which this process does not declare."""
@@ -64,6 +66,8 @@ class EventFactory:
         self.redactor = redactor
         """The redactor is replaced when the config is edited."""
         self.session = {"session_id": new_id()}
+        self.project: str | None = None
+        """On stdio, the project of this process. It is also that of the events that no caller causes."""
 
     def session_in(self, cwd: str | None) -> Mapping[str, str]:
         """The common fields for a request that names its own working folder, which is text from outside."""
@@ -78,10 +82,12 @@ class EventFactory:
         *,
         redaction: Redaction | None = None,
         session: Mapping[str, str] | None = None,
+        is_private: bool = False,
     ) -> Event:
         """Make an event of a built-in type.
 
         When events share a `redaction`, a secret removed from the arguments is also removed from later error text.
+        With `is_private`, an event of a shared type is its caller's alone.
         """
         if redaction is None:
             tool = getattr(payload, "tool", None)
@@ -95,28 +101,32 @@ class EventFactory:
                 data[name] = value
             else:
                 data[name] = redaction.error(value) if name == "error" else redaction.value(value, depth=1)
-        data |= session or self.session
-        return self._finish(payload.event, data, redaction, caller, _owner(payload, caller))
+        data |= session or self._session_of(caller)
+        event = self._finish(payload.event, data, redaction, caller)
+        if payload.for_operator:
+            event.owner = OPERATOR_OWNER
+        elif payload.shared and not is_private:
+            event.owner = event.project = None
+        return event
 
     def custom(self, name: str, data: Mapping[str, Any], caller: Caller | None) -> Event:
         redaction = self.redactor.begin()
-        clean = redaction.value(dict(data)) | self.session
-        return self._finish(name, clean, redaction, caller, caller.name if caller else None)
+        return self._finish(name, redaction.value(dict(data)) | self._session_of(caller), redaction, caller)
 
-    def _finish(
-        self, name: str, data: dict[str, Any], redaction: Redaction, caller: Caller | None, owner: str | None
-    ) -> Event:
+    def _session_of(self, caller: Caller | None) -> Mapping[str, str]:
+        """A process also reports on other projects' subscriptions, and its folder does not belong in those events."""
+        is_elsewhere = caller is not None and caller.project not in (None, self.project)
+        return {"session_id": self.session["session_id"]} if is_elsewhere else self.session
+
+    def _finish(self, name: str, data: dict[str, Any], redaction: Redaction, caller: Caller | None) -> Event:
+        project = caller.project if caller else self.project
+        if project:  # A plugin's or a host's own field of this name stays.
+            data.setdefault("project", project if project == self.project else self.redactor.text(project))
         if caller and caller.label:
             data["agent_id"] = caller.label
         if redaction.was_cut:
             data["truncated"], redaction.was_cut = True, False
         data, text = fit(data)
-        event = Event(new_id(), name, times.now(), text, owner)
+        event = Event(new_id(), name, times.now(), text, caller.name if caller else None, project=project)
         event.data = data
         return event
-
-
-def _owner(payload: Payload, caller: Caller | None) -> str | None:
-    if payload.for_operator:
-        return OPERATOR_OWNER
-    return None if payload.shared or caller is None else caller.name

@@ -77,7 +77,8 @@ class Listeners:
         while listener.waiting:
             event = listener.waiting.popleft()
             # Events that a listener emits belong to the owner of the event that the listener is handling.
-            current_caller.set(None if event.owner is None else Caller(event.owner, event.data.get("agent_id")))
+            label = event.data.get("agent_id")
+            current_caller.set(None if event.owner is None else Caller(event.owner, label, project=event.project))
             try:
                 await call_user_function(listener.function, event)
             except Exception as error:

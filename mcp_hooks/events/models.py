@@ -41,6 +41,7 @@ class Common(BaseModel):
 
     session_id: str = Field(description="One for each start of the process.")
     cwd: str | None = Field(None, description="The working folder, on stdio and for an agent's hooks.")
+    project: str | None = Field(None, description="The repository, or else the folder, where the conversation began.")
     agent_id: str | None = Field(None, description="The caller: a token's name, `MCP_HOOKS_AGENT_ID`, or a client's.")
     truncated: bool | None = Field(None, description="True if the event was cut to fit the limits.")
 
@@ -345,6 +346,14 @@ class ToolChanged(_ForOperator, event="tool_changed"):
     server: str
     tool: str = Field(description="The tool's own name at that server.")
     fields: list[str] = Field(description="The definition's keys that differ. For an added tool all, with `name`.")
+
+
+class SubscriptionRequested(_ForOperator, event="subscription_requested"):
+    """An agent's subscription is held until the operator allows it. Only the operator and admins receive it."""
+
+    subscription_id: str
+    host: str = Field(description="Where its events would go.")
+    events: list[str] = Field(description="The names or globs of the events that it asks for.")
 
 
 class DeliveryFailed(Payload, event="delivery_failed"):

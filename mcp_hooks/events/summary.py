@@ -11,6 +11,7 @@ _SUBJECTS = ("tool", "plugin", "server", "subscription_id", "file")
 _FIRST = ("error", "last_error", "ran_before_at", "reason", "arguments")
 _NOISE = {"session_id", "cwd", "call_id", "source", "server", "tokenPrefix", "approval_url", "expires_at"}
 _NOISE |= {
+    "project",
     "conversation_id",
     "decision",
     "rule",

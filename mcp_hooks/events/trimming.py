@@ -17,7 +17,7 @@ def fit(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
     for characters, items in STEPS:
         if len(encoded) <= _MAX_DATA_BYTES:
             break
-        stamps = {name: data[name] for name in ("session_id", "cwd", "agent_id") if name in data}
+        stamps = {name: data[name] for name in ("session_id", "cwd", "project", "agent_id") if name in data}
         fields = islice(data.items(), max(items, _LEAST_FIELDS))
         data = {name[:characters]: _shrink(value, characters, items) for name, value in fields}
         data |= stamps | {"truncated": True}

@@ -19,7 +19,9 @@ def visible(registry: Registry, tx: Tx, caller: Caller) -> dict[str, Subscriptio
 
 
 def may_change(caller: Caller, subscription: Subscription) -> bool:
-    return caller == OPERATOR or subscription.owner.name == caller.name
+    owner = subscription.owner
+    is_in_reach = owner.project == caller.project or owner.every_project or not caller.is_kept_to_project
+    return caller == OPERATOR or (owner.name == caller.name and is_in_reach)
 
 
 def changeable(registry: Registry, tx: Tx, caller: Caller, subscription_id: str) -> Subscription:

@@ -135,7 +135,7 @@ class ApprovalLedger:
         session = json.loads(approval.session)
         event = self._factory.built_in(
             payload,
-            Caller(approval.owner, approval.agent_id),
+            Caller(approval.owner, approval.agent_id, project=approval.project),
             redaction=self._factory.redactor.begin(known_only=True),  # Its only free text is what a person typed.
             session=self._factory.session_in(session.get("cwd")) if here else session,
         )

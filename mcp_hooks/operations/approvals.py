@@ -9,7 +9,7 @@ from typing import Any
 from mcp_hooks import times
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.publisher import Publisher
-from mcp_hooks.errors import HooksError, StoreError
+from mcp_hooks.errors import HooksError
 from mcp_hooks.events import models
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event, EventFactory
@@ -107,14 +107,6 @@ class Approvals:
             return self._ledger.take(tx, approval, self._claimant(subject)) if is_ours else approval
 
         return await self._database.write(write, lock=locks.APPROVALS)
-
-    async def is_known_to_be_decided(self, waiting: Approval) -> bool:
-        """Whether the request is no longer pending. It takes no lock, and is False if the database does not answer."""
-        try:
-            stored = await self._database.read(lambda tx: approvals.get(tx, waiting.id), wait=0, needs_log=False)
-        except StoreError:
-            return False
-        return stored is not None and stored.status != "pending"
 
     async def abandon(self, waiting: Approval) -> Approval:
         """Close a request that its call no longer needs. Returns the request as it was before."""
@@ -223,6 +215,7 @@ class Approvals:
             digest=digest,
             status="pending",
             owner=subject.caller.name,
+            project=subject.caller.project,
             agent_id=subject.caller.label,
             tool=event.data["tool"],
             server=subject.server,

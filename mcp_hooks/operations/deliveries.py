@@ -9,12 +9,14 @@ from typing import Any
 from mcp_hooks import times
 from mcp_hooks.delivery.backlogs import Backlogs
 from mcp_hooks.delivery.registry import Registry
+from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.errors import HooksError
-from mcp_hooks.events.callers import Caller
+from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.operations import access
 from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, delivery_view
 from mcp_hooks.store import deliveries, log, queue, subscriptions
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.deliveries import Delivery
 
 Page = tuple[list[DeliveryView], str | None]
 """The items, and the cursor of the next page if there is one."""
@@ -51,6 +53,7 @@ class Deliveries:
             before=position if newest_first else None,
             since=times.parse_since(since) if since else None,
             newest_first=newest_first,
+            reader=caller,
         )
 
         def read(tx: Tx) -> Page:
@@ -66,7 +69,7 @@ class Deliveries:
         size, after = access.page_size(limit), access.position(cursor) or 0
 
         def read(tx: Tx) -> Page:
-            ids = deliveries.dead_letter_ids(tx, self._chosen(tx, caller, subscription_id), after, size + 1)
+            ids = deliveries.dead_letter_ids(tx, self._chosen(tx, caller, subscription_id), after, size + 1, caller)
             return self._views(tx, caller, ids[:size]), str(ids[size - 1]) if ids[size:] else None
 
         return await self._database.read(read)
@@ -99,10 +102,10 @@ class Deliveries:
         """Deliveries with every attempt."""
 
         def read(tx: Tx) -> list[dict[str, Any]]:
-            known = access.visible(self._registry, tx, caller)
             return [
                 {
-                    **delivery_view(known[delivery.subscription_id], delivery),
+                    **delivery_view(subscription, delivery),
+                    "sends_to": subscription.target,
                     "in_dlq": delivery.status == "dead",
                     "next_attempt_at": times.optional(delivery.due_at if delivery.status == "pending" else None),
                     "attempts": [
@@ -115,8 +118,7 @@ class Deliveries:
                         for attempt in deliveries.attempts(tx, delivery.id)
                     ],
                 }
-                for delivery in deliveries.by_ids(tx, ids)
-                if delivery.subscription_id in known
+                for subscription, delivery in self._readable(tx, caller, ids)
             ]
 
         return await self._database.read(read)
@@ -133,14 +135,14 @@ class Deliveries:
         """Send again these ids, or everything since a time, or else the DLQ and what waits. Returns how many."""
         chosen = await self._database.read(lambda tx: self._chosen(tx, caller, subscription_id))
         if ids is not None:
-            queued = await self._change_ids(chosen, ids, queue.requeue)
+            queued = await self._change_ids(caller, chosen, ids, queue.requeue)
         else:
             start = times.parse_since(since) if since else None
             statuses = ("ack", "dead", "failed") if since else ("dead",)
             queued = 0
             for each in chosen:
                 queued += await self._backlogs.make_due(each)
-                queued += await self._change_all(each, statuses, start, queue.requeue, progress)
+                queued += await self._change_all(caller, each, statuses, start, queue.requeue, progress)
         self._backlogs.wake(*chosen)
         return queued
 
@@ -151,10 +153,12 @@ class Deliveries:
         """
 
         def write(tx: Tx) -> str:
-            found = deliveries.by_ids(tx, [min(delivery_id, 2**62)])
-            if not found or not self._chosen(tx, caller, found[0].subscription_id):
+            found = self._readable(tx, caller, [min(delivery_id, 2**62)])
+            if not found:
                 raise HooksError("There is no such delivery. It may be past delivery.retention_days.")
-            delivery = found[0]
+            [(_, delivery)] = found
+            if not self._chosen(tx, caller, delivery.subscription_id):
+                raise HooksError(f"Delivery #{delivery.id} cannot be sent, because its subscription has ended.")
             if delivery.status == "ack" and str(delivery.attempts) != seen_attempts:
                 raise HooksError(f"Delivery #{delivery.id} was already delivered, so it was not sent again.")
             if not queue.requeue(tx, delivery.subscription_id, [delivery.id]):
@@ -175,24 +179,32 @@ class Deliveries:
     ) -> int:
         chosen = await self._database.read(lambda tx: self._chosen(tx, caller, subscription_id))
         if ids is not None:
-            return await self._change_ids(chosen, ids, deliveries.purge)
-        return sum([await self._change_all(each, ("dead",), None, deliveries.purge, progress) for each in chosen])
+            return await self._change_ids(caller, chosen, ids, deliveries.purge)
+        return sum(
+            [await self._change_all(caller, each, ("dead",), None, deliveries.purge, progress) for each in chosen]
+        )
 
-    async def _change_ids(self, subscription_ids: list[str], ids: Sequence[int], change: Change) -> int:
+    async def _change_ids(self, caller: Caller, subscription_ids: list[str], ids: Sequence[int], change: Change) -> int:
         def write(tx: Tx) -> int:
             groups = defaultdict(list)
-            for delivery_id, owner in deliveries.owners(tx, [each for each in ids if 0 < each < 2**63]).items():
+            for delivery_id, owner in deliveries.owners(tx, [each for each in ids if 0 < each < 2**63], caller).items():
                 groups[owner].append(delivery_id)
             return sum(change(tx, owner, group) for owner, group in groups.items() if owner in subscription_ids)
 
         return await self._database.write(write, wait=PATIENT_SECONDS)
 
     async def _change_all(
-        self, subscription_id: str, statuses: Sequence[str], since: float | None, change: Change, progress: Progress
+        self,
+        caller: Caller,
+        subscription_id: str,
+        statuses: Sequence[str],
+        since: float | None,
+        change: Change,
+        progress: Progress,
     ) -> int:
         def write(after: int, tx: Tx) -> tuple[int, int]:
             found = deliveries.positions(
-                tx, subscription_id, statuses, queue.BATCH, after=after, before=end, since=since
+                tx, subscription_id, statuses, queue.BATCH, after=after, before=end, since=since, reader=caller
             )
             reached = found[-1][0] if found else end
             return change(tx, subscription_id, [delivery_id for _, delivery_id in found]), reached
@@ -210,6 +222,16 @@ class Deliveries:
         return [each for each in access.visible(self._registry, tx, caller) if subscription_id in (None, each)]
 
     def _views(self, tx: Tx, caller: Caller, ids: list[int]) -> list[DeliveryView]:
-        known = access.visible(self._registry, tx, caller)
-        found = deliveries.by_ids(tx, ids)
-        return [delivery_view(known[each.subscription_id], each) for each in found if each.subscription_id in known]
+        return [delivery_view(*each) for each in self._readable(tx, caller, ids)]
+
+    def _readable(self, tx: Tx, caller: Caller, ids: list[int]) -> list[tuple[Subscription, Delivery]]:
+        """Those of the deliveries that the caller may read. The operator also reads those of ended subscriptions."""
+        known, found = access.visible(self._registry, tx, caller), deliveries.by_ids(tx, ids)
+        for missing in {each.subscription_id for each in found} - known.keys() if caller == OPERATOR else ():
+            if ended := self._registry.ended(tx, missing):
+                known[missing] = ended[0]
+        return [
+            (known[each.subscription_id], each)
+            for each in found
+            if each.subscription_id in known and caller.receives(each.event.owner, each.event.project)
+        ]

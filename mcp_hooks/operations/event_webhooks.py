@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,19 +14,19 @@ from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.guard import host_of, parse_url
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.registry import Registry
-from mcp_hooks.delivery.subscription import Endpoint, Subscription
+from mcp_hooks.delivery.subscription import Endpoint, Subscription, target_of
 from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter
 from mcp_hooks.events.pacing import Pacer
-from mcp_hooks.operations import feed
-from mcp_hooks.operations.subscriptions import MAX_PER_CALLER, PAUSED_BY_OPERATOR, TooManySubscriptions
-from mcp_hooks.redaction.redactor import origin
+from mcp_hooks.operations import access, feed
+from mcp_hooks.operations.holds import Holds
+from mcp_hooks.operations.subscriptions import MAX_PER_CALLER, TooManySubscriptions
 from mcp_hooks.store import log, queue, subscriptions
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.database import Database, Tx
-from mcp_hooks.store.subscriptions import Record
+from mcp_hooks.store.subscriptions import PAUSED_BY_OPERATOR, Record
 
 MAX_REPLAY = 10_000
 """The replay is queued in one transaction, so that the watermark is right from the first delivery."""
@@ -60,11 +61,22 @@ class Granted:
     truncated: bool
     earlier: Record | None
     """The subscription as it was, if this is a refresh."""
+    held_advice: str | None
+    """While the subscription waits for the operator, what to tell the user."""
 
 
 def subscription_id(caller: Caller, url: str, options: Options) -> str:
     key = [caller.name, url.strip(), options.events, options.match, options.namespace_filter, options.agent_filter]
+    key += [caller.project] if caller.project else []
     return "sub_" + hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _id_among(known: Mapping[str, Subscription], caller: Caller, url: str, options: Options) -> str:
+    """A stored subscription that belongs to no one project keeps its id for as long as it is refreshed."""
+    of_no_project = known.get(subscription_id(replace(caller, project=None), url, options))
+    if of_no_project and not of_no_project.lapsed and access.may_change(caller, of_no_project):
+        return of_no_project.id
+    return subscription_id(caller, url, options)
 
 
 class _Replay:
@@ -113,8 +125,15 @@ class EventWebhooks:
     """Makes, refreshes and ends the webhook subscriptions of the MCP Events extension."""
 
     def __init__(
-        self, database: Database, registry: Registry, backlogs: Backlogs, connections: Connections, pacer: Pacer
+        self,
+        database: Database,
+        registry: Registry,
+        backlogs: Backlogs,
+        connections: Connections,
+        pacer: Pacer,
+        holds: Holds,
     ) -> None:
+        self._holds = holds
         self._pacer = pacer
         self._database = database
         self._registry = registry
@@ -136,25 +155,31 @@ class EventWebhooks:
         expires_at: float | None,
     ) -> Granted:
         """Creates or refreshes. The cursor counts only if there is no live subscription."""
-        guard, its_id = self._connections.guard, subscription_id(caller, url, options)
+        guard = self._connections.guard
         await guard.check(parse_url(url))
-        endpoint = Endpoint(url.strip(), [key], {"X-MCP-Subscription-Id": its_id}, loopback=guard.allow_loopback)
-        wanted = Subscription(its_id, "events", options, origin(url), endpoint, caller, expires_at=expires_at)
         known = await self._known()
-        if not any(_vouches_for(other, wanted) for other in known.values()):
+        its_id = _id_among(known, caller, url, options)
+        endpoint = Endpoint(url.strip(), [key], {"X-MCP-Subscription-Id": its_id}, loopback=guard.allow_loopback)
+        wanted = Subscription(its_id, "events", options, target_of(url), endpoint, caller, expires_at=expires_at)
+        was_stopped = await self._database.read(lambda tx: self._holds.was_stopped(tx, wanted))
+        needs_leave = was_stopped or self._holds.leaves_unasked(wanted)
+        is_new = its_id not in known or known[its_id].lapsed
+        # A held subscription's endpoint is verified when the operator allows it.
+        if is_new and not needs_leave and not any(_vouches_for(other, wanted) for other in known.values()):
             await self._verify(wanted, endpoint)
         replay = _Replay(wanted, cursor, since)
-        if its_id not in known or known[its_id].lapsed:
-            await self._backlogs.discard(its_id, only_lapsed=True)
+        if is_new:
+            await self._backlogs.end(its_id, only_lapsed=True)
             await replay.catch_up(self._database, self._pacer)
-        granted = await self._database.write(partial(self._save, wanted, endpoint, replay))
+        granted = await self._database.write(partial(self._save, wanted, endpoint, replay, needs_leave))
         self._backlogs.wake(its_id)
         return granted
 
     async def unsubscribe(self, caller: Caller, url: str, options: Options) -> bool:
-        its_id = subscription_id(caller, url, options)
-        found = (await self._known()).get(its_id)
-        await self._backlogs.discard(its_id)
+        known = await self._known()
+        found = known.get(_id_among(known, caller, url, options))
+        if found:
+            await self._backlogs.end(found.id, by=caller)
         return found is not None and not found.lapsed
 
     async def end_for_plugin(self, prefix: str) -> None:
@@ -168,7 +193,7 @@ class EventWebhooks:
                 and any(name.startswith(f"{prefix}.") for name in subscription.options.events)
                 and not unsent
             ):
-                await self._backlogs.discard(record.id)
+                await self._backlogs.end(record.id)
                 await control.terminated(self._connections, subscription, control.TYPE_GONE)
 
     async def _known(self) -> dict[str, Subscription]:
@@ -189,22 +214,26 @@ class EventWebhooks:
         self._challenges = [each for each in self._challenges if each is not this]
         self._verified_until[pair] = now + _VERIFIED_SECONDS
 
-    def _save(self, wanted: Subscription, endpoint: Endpoint, replay: _Replay, tx: Tx) -> Granted:
+    def _save(self, wanted: Subscription, endpoint: Endpoint, replay: _Replay, needs_leave: bool, tx: Tx) -> Granted:
         earlier, live = subscriptions.get(tx, wanted.id), self._registry.current(tx).by_id.get(wanted.id)
         if live and live.endpoint:
             same_key = live.endpoint.keys[0] == endpoint.keys[0]
             wanted = replace(wanted, endpoint=live.endpoint if same_key else live.endpoint.rotated(endpoint.keys[0]))
-        if earlier is None and subscriptions.count_owned(tx, wanted.owner.name) >= MAX_PER_CALLER:
+        if earlier is None and subscriptions.count_owned(tx, wanted.owner) >= MAX_PER_CALLER:
             raise TooManySubscriptions
         self._registry.save(tx, wanted)
         if earlier is None:
             replay.finish(tx)
+            if needs_leave or self._holds.was_stopped(tx, wanted):
+                self._holds.hold(tx, wanted)
         elif earlier.paused not in (None, PAUSED_BY_OPERATOR):
             subscriptions.set_paused(tx, wanted.id, None)
-        return Granted(wanted.id, queue.watermark(tx, wanted.id), replay.truncated, earlier)
+        advice = self._holds.advice(wanted) if self._registry.current(tx).by_id[wanted.id].awaits_operator else None
+        return Granted(wanted.id, queue.watermark(tx, wanted.id), replay.truncated, earlier, advice)
 
 
 def _vouches_for(other: Subscription, wanted: Subscription) -> bool:
-    """A live subscription exists only because its URL was verified for its owner."""
+    """A live subscription that is not held has had its URL verified for its owner."""
     same_url = other.endpoint and wanted.endpoint and other.endpoint.url == wanted.endpoint.url
-    return bool(other.kind == "events" and not other.lapsed and other.owner.name == wanted.owner.name and same_url)
+    is_verified = other.kind == "events" and not other.lapsed and not other.awaits_operator
+    return bool(is_verified and other.owner.name == wanted.owner.name and same_url)

@@ -54,9 +54,8 @@ def scan(tx: Tx, caller: Caller, wanted: Filter, start: Cursor, limit: int) -> t
     """
     head, position = log.state(tx).head, start.seq
     events: list[Event] = []
-    owner, characters = None if caller.admin else caller.name, 0
-    cost = 0.0
-    seqs = log.positions(tx, after=position, upto=head, limit=_MOST_SCANNED, types=wanted.events, owner=owner)
+    characters, cost = 0, 0.0
+    seqs = log.positions(tx, after=position, upto=head, limit=_MOST_SCANNED, types=wanted.events, reader=caller)
     for index in range(0, len(seqs), _CHUNK):
         for event in log.at(tx, seqs[index : index + _CHUNK]):
             cost += wanted.data_cost(len(event.text))

@@ -4,12 +4,10 @@ A login belongs to a server's exact URL, so an entry whose URL is edited never g
 """
 
 import hashlib
-import os
 import shlex
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -21,7 +19,6 @@ from mcp_hooks.store import keys, locks, logins
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.tasks import Bell
-from mcp_hooks.user_config import user_config_file
 
 TOKENS = "tokens"
 """The part that holds the tokens of a person's login."""
@@ -184,14 +181,7 @@ class Logins:
 
     def command(self, verb: str, name: str) -> str:
         """The `login` or `logout` command line that reaches this process's database from any folder."""
-        config, words = self._config.current, ["mcp-hooks", verb, name]
-        users_own = Path(user_config_file())
-        if config.path and config.path != users_own:
-            words += ["--config", str(config.path)]
-        is_elsewhere = os.environ.get("MCP_HOOKS_DB") or (config.path is None and users_own.exists())
-        if is_elsewhere and isinstance(config.database, Path):  # A PostgreSQL URL may hold a password.
-            return f"MCP_HOOKS_DB={shlex.quote(str(config.database))} {shlex.join(words)}"
-        return shlex.join(words)
+        return self._config.current.command(shlex.join([verb, name]))
 
     @property
     def _usable(self) -> Database:

@@ -1,6 +1,7 @@
 """Making, listing, changing and testing subscriptions."""
 
 import uuid
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from typing_extensions import TypedDict
@@ -15,23 +16,26 @@ from mcp_hooks.delivery.guard import parse_url
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.ping import Pinger
 from mcp_hooks.delivery.registry import Registry
-from mcp_hooks.delivery.subscription import Endpoint, Subscription, default_format, derive_keys
+from mcp_hooks.delivery.subscription import Endpoint, Subscription, default_format, derive_keys, target_of
 from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.operations import access
+from mcp_hooks.operations.holds import Holds
 from mcp_hooks.operations.views import SubscriptionView, subscription_view
-from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import new_secret
 from mcp_hooks.store import breakers, subscriptions
 from mcp_hooks.store.breakers import Breaker
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.subscriptions import PAUSED_BY_OPERATOR
 
 MAX_PER_CALLER = 100
 MAX_TIMEOUT = 30
 MAX_WAITS = 20
 SHORTEST_WAIT = 0.1
-PAUSED_BY_OPERATOR = "the operator paused it"
+
+AskUser = Callable[[str], Awaitable[bool]]
+"""Puts a question to the person at the client. Returns whether the person said yes."""
 
 
 class TooManySubscriptions(HooksError):
@@ -64,6 +68,7 @@ class Subscriptions:
         backlogs: Backlogs,
         connections: Connections,
         pinger: Pinger,
+        holds: Holds,
     ) -> None:
         self._config = config
         self._catalogue = catalogue
@@ -72,8 +77,11 @@ class Subscriptions:
         self._backlogs = backlogs
         self._connections = connections
         self._pinger = pinger
+        self._holds = holds
 
-    async def create(self, caller: Caller, url: str, secret: str | None, options: Options) -> SubscriptionView:
+    async def create(
+        self, caller: Caller, url: str, secret: str | None, options: Options, ask: AskUser | None = None
+    ) -> SubscriptionView:
         self._catalogue.check(options.events, options.match)
         _check_limits(options)
         guard = self._connections.guard
@@ -86,16 +94,21 @@ class Subscriptions:
         options.format = options.format or default_format(secret, "ai-memory")
         keys = derive_keys(FORMATS[options.format], [secret] if secret else [])
         endpoint = Endpoint(url.strip(), keys, loopback=guard.allow_loopback)
-        subscription = Subscription(str(uuid.uuid4()), "tool", options, origin(url), endpoint, caller)
+        subscription = Subscription(str(uuid.uuid4()), "tool", options, target_of(url), endpoint, caller)
+        needs_leave = self._holds.leaves_unasked(subscription)
+        if needs_leave and ask and not await self._database.read(lambda tx: self._holds.was_stopped(tx, subscription)):
+            needs_leave = not await ask(_question(subscription))
 
         def save(tx: Tx) -> SubscriptionView:
-            if subscriptions.count_owned(tx, caller.name) >= MAX_PER_CALLER:
+            if subscriptions.count_owned(tx, caller) >= MAX_PER_CALLER:
                 raise TooManySubscriptions
             self._registry.save(tx, subscription)
+            if needs_leave or self._holds.was_stopped(tx, subscription):
+                self._holds.hold(tx, subscription)
             return self._view(tx, caller, subscription.id)
 
         view = await self._database.write(save)
-        view["note"] = _note(subscription)
+        view["note"] = f"{self._holds.advice(subscription)} " * view["awaits_operator"] + _note(subscription)
         if generated:
             view["secret"] = generated
         return view
@@ -116,6 +129,34 @@ class Subscriptions:
 
         return await self._database.read(read)
 
+    async def get_ended(self, subscription_id: str) -> SubscriptionView | None:
+        """For the operator, who can still see where an ended subscription's deliveries went."""
+        found = await self._database.read(lambda tx: self._registry.ended(tx, subscription_id))
+        return subscription_view(*found, Breaker(), OPERATOR, masked=True) if found else None
+
+    async def allow(self, subscription_id: str) -> SubscriptionView:
+        """Release a held subscription, as the operator."""
+
+        def find(tx: Tx) -> Subscription:
+            subscription = access.changeable(self._registry, tx, OPERATOR, subscription_id)
+            if not subscription.awaits_operator:
+                raise HooksError(f"'{subscription_id}' does not wait to be allowed, so nothing was changed.")
+            return subscription
+
+        def release(tx: Tx) -> SubscriptionView:
+            self._holds.release(tx, find(tx))
+            return self._view(tx, OPERATOR, subscription_id)
+
+        subscription = await self._database.read(find)
+        if subscription.kind == "events":  # Its endpoint could not be verified while it was held.
+            if subscription.endpoint is None:
+                raise HooksError(f"'{subscription_id}' stays held, because {subscription.held}.")
+            if reason := await control.challenge(self._connections, subscription):
+                raise HooksError(f"'{subscription_id}' stays held, because its endpoint was not verified ({reason}).")
+        view = await self._database.write(release, wait=PATIENT_SECONDS)
+        self._backlogs.wake(subscription_id)
+        return view
+
     async def warn_of_pauses(self) -> None:
         for each in (await self._database.read(self._registry.current)).by_id.values():
             if each.paused and each.matched_here:
@@ -123,7 +164,7 @@ class Subscriptions:
                 logs.log.warning("Subscription %s is paused, because %s. %s", each.id, each.paused, advice)
 
     async def remove(self, caller: Caller, subscription_id: str) -> bool:
-        """False if the caller has no such subscription. Its deliveries and dead letters go with it."""
+        """False if the caller has no such subscription. Its deliveries stay on record, and none is sent any more."""
 
         def find(tx: Tx) -> Subscription | None:
             visible = subscription_id in access.visible(self._registry, tx, caller)
@@ -133,7 +174,7 @@ class Subscriptions:
             return False
         if subscription.kind == "config" and subscription.matched_here:
             raise HooksError(f"'{subscription_id}' is in the config. Delete its entry there first, or pause it.")
-        await self._backlogs.discard(subscription_id)
+        await self._backlogs.end(subscription_id, by=caller)
         await control.terminated(self._connections, subscription, control.REMOVED)
         return True
 
@@ -144,8 +185,8 @@ class Subscriptions:
 
         def change(tx: Tx) -> SubscriptionView:
             subscription = access.changeable(self._registry, tx, caller, subscription_id)
-            if paused is not None and subscription.paused == PAUSED_BY_OPERATOR and caller != OPERATOR:
-                raise HooksError("The operator paused this subscription, and only the operator can resume it.")
+            if paused is not None:
+                subscription.refuse_if_paused_against(caller)
             if secret:
                 self._registry.save(tx, _rotated(subscription, secret))
             if paused is not None:
@@ -160,12 +201,13 @@ class Subscriptions:
         return view
 
     async def test(self, caller: Caller, subscription_id: str) -> TestResult:
-        """Send one `ping` now, even to a paused subscription. It is on record, but never retried."""
+        """Send one `ping` now, even to a subscription that this caller paused. It is on record, but never retried."""
         if not self._config.current.enabled:
             raise HooksError("Delivery is turned off, by MCP_HOOKS_ENABLED or EVOKORE_WEBHOOKS_ENABLED.")
 
         def find(tx: Tx) -> Subscription:
             subscription = access.changeable(self._registry, tx, caller, subscription_id)
+            subscription.refuse_if_paused_against(caller)
             if subscription.held:
                 raise HooksError(f"'{subscription_id}' is held, because {subscription.held}.")
             return subscription
@@ -207,6 +249,14 @@ def _rotated(subscription: Subscription, secret: str) -> Subscription:
     if not (keys := derive_keys(subscription.format, [secret])):
         raise HooksError(f"The {subscription.format_name} format is unsigned, so there is no secret to rotate.")
     return replace(subscription, endpoint=subscription.endpoint.rotated(keys[0]))
+
+
+def _question(subscription: Subscription) -> str:
+    where = subscription.owner.project if subscription.owner.is_kept_to_project else "every project"
+    return (
+        f"Let the agent send events to {subscription.target} from now on? They may hold commands and the contents "
+        f"of files.\n\nEvents: {', '.join(subscription.options.events)}\nFrom: {where}"
+    )
 
 
 def _note(subscription: Subscription) -> str:

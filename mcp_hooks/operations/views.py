@@ -28,11 +28,13 @@ class SubscriptionView(TypedDict):
     match: dict[str, Any]
     created_by: str
     created_at: str
+    project: str | None
     format: str
     require_ack: bool
     ordered: bool
-    status: Literal["active", "paused", "held"]
+    status: Literal["active", "paused", "held", "ended"]
     status_reason: str | None
+    awaits_operator: bool
     backoff: str | None
     dispatch_count: int
     failure_count: int
@@ -84,6 +86,7 @@ def subscription_view(
     With `masked`, every URL is cut to its scheme and host. Otherwise viewers see their own URLs in full, and no others.
     """
     options, own = subscription.options, subscription.owner.name == viewer.name and subscription.endpoint
+    is_paused = subscription.paused and not subscription.awaits_operator
     return {
         "id": subscription.id,
         "url": subscription.target if masked else own.url if own else None,
@@ -93,12 +96,14 @@ def subscription_view(
         "agent_filter": options.agent_filter,
         "match": options.match,
         "created_by": subscription.owner.name or "config",
-        "created_at": times.rfc3339(record.created_at),
+        "created_at": times.rfc3339(record.subscribed_at),
+        "project": "every project" if record.every_project else record.project,
         "format": subscription.format_name,
         "require_ack": subscription.require_ack,
         "ordered": options.ordered,
-        "status": "paused" if subscription.paused else "held" if subscription.held else "active",
-        "status_reason": subscription.paused or subscription.held,
+        "status": "ended" if record.ended_at else "paused" if is_paused else "held" if subscription.held else "active",
+        "status_reason": subscription.paused if is_paused else subscription.held,
+        "awaits_operator": subscription.awaits_operator,
         "backoff": breaker.explain(subscription, state),
         "dispatch_count": record.dispatch_count,
         "failure_count": record.failure_count,

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import anyio
 from mcp import MCPError
 
 from mcp_hooks.calls.call import Call
@@ -20,9 +21,11 @@ from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.sdk_internals import request_channel
 from mcp_hooks.store.approvals import Approval
+from mcp_hooks.tools.asking import AskInAnswer
 
 DECIDED_BY = "client"
 _QUESTION_KEY = "mcp-hooks-approval"
+_TOOLS_QUESTION_KEY = "mcp-hooks-question"
 _LONGEST_QUESTION = 16_000  # A client may cut a longer one, and its user would approve what they have not seen.
 
 
@@ -50,8 +53,7 @@ class McpWaitingClient:
         if question is None or len(question["message"]) > _LONGEST_QUESTION:
             yield None
         elif eras.is_modern(self._ctx):
-            requests = {_QUESTION_KEY: {"method": "elicitation/create", "params": question}}
-            yield AskedForInput({"resultType": "input_required", "inputRequests": requests})
+            yield AskedForInput(_input_required(_QUESTION_KEY, question))
         else:
             asking = asyncio.create_task(self._ask_now(approval.id, question))
             try:
@@ -70,6 +72,20 @@ class McpWaitingClient:
         if self._may_ask:
             await self._apply(admission.approval_id, answer)
         return replace(call, other_fields=other_fields)
+
+    async def ask_for_tool(self, call: Call, seconds: float, message: str) -> bool:
+        """Put a built-in tool's own question to the user. Anything but a yes within `seconds` is a no."""
+        if not (self._may_ask and self._can_ask()) or len(message) > _LONGEST_QUESTION:
+            return False
+        answer = None
+        if not eras.is_modern(self._ctx):
+            with suppress(MCPError), anyio.move_on_after(seconds):
+                answer = await request_channel(self._ctx).send_raw_request("elicitation/create", _form(message))
+        elif call.is_continuation:
+            answer = call.other_fields.get("inputResponses", {}).get(_TOOLS_QUESTION_KEY)
+        else:
+            raise AskInAnswer(_input_required(_TOOLS_QUESTION_KEY, _form(message)))
+        return isinstance(answer, dict) and answer.get("action") == "accept"
 
     def _can_ask(self) -> bool:
         capabilities = self._ctx.session.client_capabilities
@@ -101,4 +117,16 @@ def _question(approval: Approval, decision: Decision) -> Json:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         # Later lines are indented, so that a value cannot pass for another argument.
         lines.append(f"{name}: {text}".replace("\n", "\n    "))
-    return {"message": printable("\n".join(lines).rstrip()), "requestedSchema": {"type": "object", "properties": {}}}
+    return _form("\n".join(lines).rstrip())
+
+
+def _form(message: str) -> Json:
+    """A question with no fields, which the user accepts or declines."""
+    return {"message": printable(message), "requestedSchema": {"type": "object", "properties": {}}}
+
+
+def _input_required(key: str, question: Json) -> Json:
+    return {
+        "resultType": "input_required",
+        "inputRequests": {key: {"method": "elicitation/create", "params": question}},
+    }

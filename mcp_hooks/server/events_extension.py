@@ -15,6 +15,7 @@ from mcp_hooks import times
 from mcp_hooks.auth.identity import caller_of, is_authenticated
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery import control
+from mcp_hooks.delivery.subscription import PausedByOperator
 from mcp_hooks.errors import HooksError, StoreError, explain, suggest
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.filters import event_names, is_glob
@@ -188,6 +189,8 @@ class EventsExtension:
             moments = {"lastDeliveryAt": was.last_success_at, "failedSince": was.failing_since}
             status = {"active": not was.paused, "lastError": was.last_error and control.category(was.last_error)}
             result["deliveryStatus"] = status | {name: times.zulu(moment) for name, moment in moments.items() if moment}
+        if granted.held_advice:
+            result |= {"deliveryStatus": {"active": False, "lastError": None}, "note": granted.held_advice}
         return result
 
     async def _unsubscribe(self, ctx: Context) -> Json:
@@ -234,6 +237,8 @@ def _on_the_wire(error: HooksError | ValidationError) -> MCPError:
         case event_webhooks.TooManyChallenges():
             wait = event_webhooks.FAILURE_WINDOW_SECONDS * 1000
             return MCPError(control.EXHAUSTED, str(error), {"limit": "verification", "retryAfterMs": wait})
+        case PausedByOperator():
+            return MCPError(control.FORBIDDEN, str(error))
         case TooManySubscriptions():
             return MCPError(control.EXHAUSTED, str(error), {"limit": "subscriptions", "max": MAX_PER_CALLER})
     return MCPError(INTERNAL_ERROR if isinstance(error, StoreError) else INVALID_PARAMS, str(error))

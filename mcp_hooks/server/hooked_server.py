@@ -67,6 +67,7 @@ class HookedServer:
         runtime = self._runtime
         if start.transport == "stdio":
             runtime.factory.session["cwd"] = self.tool_calls.cwd = str(Path.cwd())
+            runtime.factory.project = runtime.config.current.command_line.project
         # Under `attach` the host does its own listening and authentication, and the start names no port of ours.
         async with runtime.open(deliver=True, serves_http=start.port is not None), background_jobs() as jobs:
             jobs.start("look for changed tools", self._backend.watch)

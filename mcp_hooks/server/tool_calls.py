@@ -30,6 +30,7 @@ from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.tool_messages import NO_ID, error_result, outcome_of, request_fault
 from mcp_hooks.server.client_approval import McpWaitingClient
 from mcp_hooks.server.conversation_ids import conversation_of
+from mcp_hooks.tools.asking import AskInAnswer, current_ask_user
 from mcp_hooks.tools.toolbox import LocalRoute, Toolbox
 
 _RECORDED_KEY = "mcp_hooks.call_recorded"
@@ -140,7 +141,7 @@ class ToolCallHandler:
             call = await self._claims.adopt(call, trusts_client=may_ask)
             client = McpWaitingClient(ctx, self._approvals, may_ask=may_ask)
             call = await client.take_answer(call)
-            execute = partial(self._execute, ctx, call_next)
+            execute = partial(self._execute, ctx, call_next, client)
             outcome, admission = await self._lifecycle.run(call, execute, client)
         return await self._answer(call, admission, outcome)
 
@@ -201,13 +202,19 @@ class ToolCallHandler:
             return call
         return await self._continuations.resume(call, ticket, tool_state, _keys(params.get("inputResponses")))
 
-    async def _execute(self, ctx: Context, call_next: CallNext, call: Call) -> Ran:
+    async def _execute(self, ctx: Context, call_next: CallNext, client: McpWaitingClient, call: Call) -> Ran:
         if isinstance(call.route, LocalRoute):
+            seconds = self._config.current.settings.approvals.wait_seconds
+            token = current_ask_user.set(partial(client.ask_for_tool, call, seconds))
             try:
                 return outcome_of(call, await call.route.tool.call(call.arguments))
+            except AskInAnswer as question:
+                return AskedForInput(question.result)
             except Exception as error:
                 log.debug("The tool %s failed.", call.tool, exc_info=True)
                 return Threw(describe(error), error_result(f"{call.tool} failed: {describe(error)}"))
+            finally:
+                current_ask_user.reset(token)
         try:
             return await self._backend.execute(call, ctx, call_next)
         except MCPError as error:

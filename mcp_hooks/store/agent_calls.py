@@ -42,13 +42,9 @@ def get(tx: Tx, call_id: str) -> AgentCall | None:
     return next(iter(_select(tx, id=call_id)), None)
 
 
-def latest_with_use_key(tx: Tx, use_key: str) -> AgentCall | None:
-    return next(iter(_select(tx, use_key=use_key)), None)
-
-
-def alike(tx: Tx, fingerprint: str) -> list[AgentCall]:
-    """The latest calls with this fingerprint, newest first."""
-    return _select(tx, fingerprint=fingerprint)
+def related(tx: Tx, fingerprint: str, use_key: str | None) -> list[AgentCall]:
+    """The latest calls with this fingerprint, and those with this key."""
+    return _select(tx, fingerprint=fingerprint) + (_select(tx, use_key=use_key) if use_key else [])
 
 
 def any_since(tx: Tx, since: float) -> bool:

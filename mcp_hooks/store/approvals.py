@@ -26,6 +26,7 @@ class Approval:
     expires_at: float
     decided_by: str | None = None
     reason: str | None = None
+    project: str | None = None
     context: str = "{}"
     steps: str = "[]"
     revision: int = 0
@@ -38,32 +39,31 @@ class Approval:
     grant_id: str | None = None
 
 
-def _save_details(tx: Tx, approval: Approval) -> Approval:
-    approval = replace(approval, revision=tx.value("next_approval_revision"))
-    tx.run("save_approval_details", **vars(approval))
-    return approval
+def _revised(tx: Tx, approval: Approval) -> Approval:
+    return replace(approval, revision=tx.value("next_approval_revision"))
 
 
 def add(tx: Tx, approval: Approval) -> Approval:
+    approval = _revised(tx, approval)
     tx.run("insert_approval", **vars(approval))
-    return _save_details(tx, approval)
+    return approval
 
 
 def update(tx: Tx, approval: Approval) -> Approval:
     """Change an open request. The statement refuses a closed one, so a used approval can never come back."""
+    approval = _revised(tx, approval)
     if not tx.value("update_approval", **vars(approval)):
         raise StoreError(f"The request {approval.id[:8]} was closed meanwhile.")
-    return _save_details(tx, approval)
+    return approval
 
 
 def use(tx: Tx, approval: Approval) -> Approval | None:
     """Use an approval up. The statement's own condition lets one caller win, whatever locks are held."""
-    if not tx.value("use_approval", id=approval.id):
-        return None
     used = replace(
         approval, status="used", digest=None, used_digest=approval.digest, used_at=times.now(), waiting_until=None
     )
-    return _save_details(tx, used)
+    used = _revised(tx, used)
+    return used if tx.value("update_approval", only_if_approved=True, **vars(used)) else None
 
 
 def set_steps(tx: Tx, approval: Approval) -> None:
@@ -128,5 +128,4 @@ def settled(tx: Tx, limit: int, before: tuple[float, str] | None) -> list[Approv
 
 def prune(tx: Tx, before: float) -> None:
     tx.run("prune_grants", before=before)
-    ids = [row["id"] for row in tx.rows("prune_approvals", before=before)]
-    tx.run("delete_approval_details", ids=ids)
+    tx.run("prune_approvals", before=before)

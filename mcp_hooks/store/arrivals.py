@@ -25,6 +25,7 @@ def add(tx: Tx, events: Sequence[Event], matches: Sequence[Matches], revision: s
             "type": event.type,
             "time": event.time,
             "owner": event.owner,
+            "project": event.project,
             "tool": log.indexed_tool(event),
             "data": event.text,
             "wanted_by": matched.wanted_by,
@@ -32,5 +33,7 @@ def add(tx: Tx, events: Sequence[Event], matches: Sequence[Matches], revision: s
         }
         for event, matched in zip(events, matches, strict=True)
     ]
-    tx.run_last("insert_arrivals", rows=encode_event(rows).decode(), now=times.now(), revision=revision)
+    tx.run_last(
+        "insert_arrivals", rows=encode_event(rows).decode(), now=times.now(), revision=revision, format=tx.format
+    )
     tx.has_arrivals = True

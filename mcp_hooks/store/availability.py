@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from mcp_hooks.errors import StoreError
 from mcp_hooks.logs import log
@@ -42,6 +41,13 @@ class UncertainCommitError(EngineError):
         )
 
 
+class RestartNeededError(StoreError):
+    """The database is no longer the one that this process opened, and trying again cannot help."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} This process no longer uses it, and needs a restart.")
+
+
 class Availability:
     """A circuit breaker for the database. Failures open it, and one background probe closes it again."""
 
@@ -51,6 +57,8 @@ class Availability:
         """Whether the database is known not to answer."""
         self.failure: str | None = None
         """Why writes fail, for as long as they do."""
+        self.is_final = False
+        """Whether the outage lasts until the database is opened again. No probe ends it."""
         self.is_reported = False
         """Whether stderr is told of outages. A short command reports its own error instead."""
         self._label = label
@@ -77,8 +85,14 @@ class Availability:
                 self._begin_outage(str(error))
 
     def note_away(self, reason: str) -> None:
-        self._begin_outage(reason)
-        self.is_away, self.failure = True, reason
+        if not self.is_final:
+            self._begin_outage(reason)
+            self.is_away, self.failure = True, reason
+
+    def note_final(self, reason: str) -> None:
+        if self.is_reported and not self.is_final:
+            log.error("%s", reason, extra={"action": "restart_needed"})
+        self.is_away, self.is_final, self.failure = True, True, reason
 
     def note_commit(self, *, has_stored: bool) -> None:
         """Only a commit that stored something ends an outage, because an empty one works on a full disk too."""
@@ -92,6 +106,7 @@ class Availability:
     async def reset(self) -> None:
         await self._tasks.cancel()
         self.is_away, self.failure, self._is_probing, self._busy_since = False, None, False, math.inf
+        self.is_final = False
 
     def _begin_outage(self, reason: str, pause: float = _PROBE_SECONDS) -> None:
         if self.failure:
@@ -105,10 +120,14 @@ class Availability:
 
     async def _probe_until_back(self) -> None:
         try:
-            while self.failure:
+            while self.failure and not self.is_final:
                 await asyncio.sleep(self._pause)
-                with suppress(StoreError):
+                try:
                     await self._probe()
-                    self.note_commit(has_stored=True)
+                except RestartNeededError as error:
+                    self.note_final(str(error))
+                except StoreError:
+                    continue
+                self.note_commit(has_stored=True)
         finally:
             self._is_probing = False

@@ -1,4 +1,4 @@
-"""What is known of conversations: which tools have run in each, and the ids of those that have no session."""
+"""What is known of conversations: their projects, the tools that ran in them, and the ids of sessionless ones."""
 
 from collections.abc import Iterable
 
@@ -23,6 +23,17 @@ def continue_sessionless(tx: Tx, key: str, new_id: str, silence_seconds: float) 
     return str(tx.value("continue_sessionless", key=key, id=new_id, now=now, silent_since=now - silence_seconds))
 
 
+def project_of(tx: Tx, conversation: str) -> str | None:
+    project: str | None = tx.value("select_conversation_project", conversation=conversation)
+    return project
+
+
+def begin_in(tx: Tx, conversation: str, project: str) -> str:
+    """Note that the conversation goes on. Returns its project, which is the given one unless it had one already."""
+    return str(tx.value("save_conversation_project", conversation=conversation, project=project, now=times.now()))
+
+
 def prune(tx: Tx, before: float) -> None:
+    tx.run("prune_conversation_projects", before=before)
     tx.run("prune_conversation_tools", before=before)
     tx.run("prune_sessionless", before=before)

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from mcp_hooks.errors import ConfigError, StoreError
-from mcp_hooks.store import locks, statements
-from mcp_hooks.store.availability import Availability, BusyError, EngineError, LockTakenError
+from mcp_hooks.store import locks, schema, statements
+from mcp_hooks.store.availability import Availability, BusyError, EngineError, LockTakenError, RestartNeededError
 from mcp_hooks.store.locks import Lock
 from mcp_hooks.tasks import Bell
 
@@ -39,6 +39,7 @@ class Tx:
         self._database = database
         self._cursor = cursor
         self.engine = database.engine
+        self.format = database.format
         self.announce = False
         """Whether the commit gives waiting workers and readers something new."""
         self.has_arrivals = False
@@ -77,8 +78,13 @@ class Tx:
         """Send a statement together with the commit, so that the rows it changes are locked for no round trip."""
         self.final_statements.append((self._sql(name, values), self._database.bind(values)))
 
-    def run_sql(self, sql: str) -> None:
-        self._cursor.execute(sql)
+    def run_sql(self, sql: str, /, **values: Any) -> list[Any]:
+        """For migrations, whose statements have no names. Returns the rows, as tuples."""
+        if values:
+            self._cursor.execute(statements.for_driver(sql, self.engine), self._database.bind(values))
+        else:
+            self._cursor.execute(sql)
+        return list(self._cursor.fetchall()) if self._cursor.description else []
 
     def lock(self, lock: Lock) -> None:
         """Take a lock whose name is known only within the transaction. Several must be taken in sorted order."""
@@ -114,12 +120,16 @@ class Database(ABC):
     def __init__(self, label: str) -> None:
         self.label = label
         """Where the database is, without any password."""
+        self.format = schema.newest_format(self.engine)
+        """The format that this program writes. Every write checks that the database has no newer one."""
         self.read_only_because: str | None = None
         """Why no server may use this database, although the commands can still read what it holds."""
         self.changed = Bell()
         """Rings after this process announces a commit."""
         self.changed_elsewhere = Bell()
         """Rings when the engine reports another process's commit. SQLite never does, so waiters also poll."""
+        self.was_replaced = False
+        """Whether the database that this process opened is gone from its place."""
         self.waits_for_disk = False
         """Whether every commit must survive a power cut. It may be changed at any time."""
         self.availability = Availability(label, self._probe)
@@ -135,6 +145,10 @@ class Database(ABC):
     def takes_writes(self) -> bool:
         """False while the database is away, and also while it can be read but is locked or full."""
         return self.availability.failure is None
+
+    def needs_restart(self) -> bool:
+        """Whether this process can never use the database again, as after an upgrade by a newer mcp-hooks."""
+        return self.availability.is_final
 
     async def read(self, work: Callable[[Tx], T], *, wait: float = 1, needs_log: bool = True) -> T:
         """Run `work` on one snapshot. Without `needs_log`, the snapshot may lack the latest events and deliveries."""
@@ -159,9 +173,8 @@ class Database(ABC):
         return await self._retry(Access("lease", locks.OWN_DELIVERIES, True, wait >= PATIENT_SECONDS), work, wait)
 
     async def open(self) -> None:
-        steps = statements.migrations(self.engine)
-        if await self.read(_version, needs_log=False) != len(steps):
-            await self.write(lambda tx: self._migrate(tx, steps), wait=PATIENT_SECONDS, lock=locks.WHOLE_DATABASE)
+        if await self.read(schema.stored_format, needs_log=False) != self.format:
+            await self.write(self._migrate, wait=PATIENT_SECONDS, lock=locks.WHOLE_DATABASE)
 
     async def close(self) -> None:
         await self.availability.reset()
@@ -220,6 +233,9 @@ class Database(ABC):
                 raise StoreError(self.availability.failure)
             try:
                 result, tx = await self._try(access, work)
+            except RestartNeededError as error:
+                self.availability.note_final(str(error))
+                raise
             except EngineError as error:
                 is_hopeless = is_write and not is_patient and not self.takes_writes
                 is_late = time.monotonic() - began_at >= (min(wait, _BRIEF_SECONDS) if is_hopeless else wait)
@@ -239,28 +255,21 @@ class Database(ABC):
                     callback()
                 return result
 
-    def _migrate(self, tx: Tx, steps: list[list[str]]) -> None:
-        version = _version(tx)  # The version is read again, because another process may have migrated meanwhile.
-        if version > len(steps):
+    def _migrate(self, tx: Tx) -> None:
+        stored = schema.stored_format(tx)  # It is read again, because another process may have migrated meanwhile.
+        if stored > self.format:
             raise ConfigError(
-                f"The database {self.label} was made by a newer mcp-hooks (format {version}; this one knows "
-                f"{len(steps)}). Upgrade mcp-hooks. The database was not changed."
+                f"The database {self.label} was made by a newer mcp-hooks (format {stored}; this one knows "
+                f"{self.format}). Upgrade mcp-hooks. The database was not changed."
             )
-        for step in steps[version:]:
-            for sql in step:
-                self._run_migration_statement(tx, sql)
-        tx.run("set_version", version=len(steps))
+        schema.migrate(tx, self.format)
 
-    def _run_migration_statement(self, tx: Tx, sql: str) -> None:
-        tx.run_sql(sql)
+    def _newer_format(self) -> RestartNeededError:
+        return RestartNeededError(f"The database {self.label} was upgraded by a newer mcp-hooks.")
 
 
 def _rewrite_version(tx: Tx) -> None:
     """A write that changes nothing. SQLite would skip the disk if the value were not changed and changed back."""
-    if version := _version(tx):
+    if version := schema.stored_format(tx):
         tx.run("set_version", version=version + 1)
         tx.run("set_version", version=version)
-
-
-def _version(tx: Tx) -> int:
-    return int(tx.value("get_version")) if tx.value("has_schema") else 0

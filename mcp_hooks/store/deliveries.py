@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from mcp_hooks import times
+from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.store import log, subscriptions
 from mcp_hooks.store.database import Row, Tx
 
 STATUSES = ("pending", "ack", "dead", "failed")
-_EVENT_COLUMNS = 6
+_EVENT_COLUMNS = 7
+_ENDED = "ended: the subscription ended before this was sent"
 
 
 @dataclass(slots=True)
@@ -45,11 +48,13 @@ def positions(
     before: int | None = None,
     since: float | None = None,
     newest_first: bool = False,
+    reader: Caller = OPERATOR,
 ) -> list[tuple[int, int]]:
     """The event positions and ids of a subscription's deliveries, in the order of the log."""
     if since is not None:
         after = max(after, log.seq_before(tx, since))
     bounds = {"after": after, "before": before, "since": since, "limit": limit, "newest_first": newest_first or None}
+    bounds |= log.readable_by(reader)
     found = [
         (row["event_seq"], row["id"])
         for status in statuses
@@ -62,7 +67,7 @@ def oldest_pending(tx: Tx, subscription_id: str, limit: int) -> list[Delivery]:
     return by_ids(tx, [delivery_id for _, delivery_id in positions(tx, subscription_id, ["pending"], limit)])
 
 
-def dead_letter_ids(tx: Tx, subscription_ids: list[str], after: int, limit: int) -> list[int]:
+def dead_letter_ids(tx: Tx, subscription_ids: list[str], after: int, limit: int, reader: Caller) -> list[int]:
     one = len(subscription_ids) == 1
     rows = tx.rows(
         "dead_letter_ids",
@@ -71,6 +76,7 @@ def dead_letter_ids(tx: Tx, subscription_ids: list[str], after: int, limit: int)
         limit=limit,
         one=one or None,
         several=not one or None,
+        **log.readable_by(reader),
     )
     return [row["id"] for row in rows]
 
@@ -89,9 +95,9 @@ def of_events(tx: Tx, seqs: list[int]) -> list[Row]:
     return tx.rows("deliveries_of_events", seqs=seqs)
 
 
-def owners(tx: Tx, ids: list[int]) -> dict[int, str]:
-    """The subscription of each delivery that exists."""
-    return {row["id"]: row["subscription_id"] for row in tx.rows("delivery_owners", ids=ids)}
+def owners(tx: Tx, ids: list[int], reader: Caller) -> dict[int, str]:
+    """The subscription of each delivery that exists, and whose event the reader may read."""
+    return {row["id"]: row["subscription_id"] for row in tx.rows("delivery_owners", ids=ids, **log.readable_by(reader))}
 
 
 def attempts(tx: Tx, delivery_id: int) -> list[Row]:
@@ -115,12 +121,9 @@ def delete(tx: Tx, ids: list[int]) -> None:
     tx.run("delete_deliveries", ids=ids)
 
 
-def discard_subscription(tx: Tx, subscription_id: str, limit: int) -> int:
-    """Delete up to `limit` of its deliveries and, once none is left, the subscription. Returns how many."""
-    rows = tx.rows("deliveries_of_subscription", subscription_id=subscription_id, limit=limit)
-    delete(tx, [row["id"] for row in rows])
-    statuses = [row["status"] for row in rows]
-    subscriptions.adjust_counts(tx, subscription_id, pending=-statuses.count("pending"), dead=-statuses.count("dead"))
-    if len(rows) < limit:
-        subscriptions.delete(tx, subscription_id)
-    return len(rows)
+def close(tx: Tx, subscription_id: str, limit: int) -> int:
+    """For an ended subscription: put its waiting deliveries and dead letters on record as failed. Returns how many."""
+    values = {"subscription_id": subscription_id, "error": _ENDED, "now": times.now(), "limit": limit}
+    pending, dead = (tx.run("close_deliveries", status=status, **values) for status in ("pending", "dead"))
+    subscriptions.adjust_counts(tx, subscription_id, pending=-pending, dead=-dead)
+    return pending + dead

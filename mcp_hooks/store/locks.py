@@ -19,7 +19,7 @@ LOGINS = Lock("logins")
 MEMORIES = Lock("memories")
 TOOL_DEFINITIONS = Lock("tool definitions")
 WHOLE_DATABASE = Lock("whole database")
-"""For a migration. Every write but an event's arrival shares this lock, and the first release takes it alone."""
+"""For a migration. Every write but an event's arrival shares this lock."""
 
 
 def of_limit(counter: str) -> Lock:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mcp_hooks import times
+from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import glob, is_glob
 from mcp_hooks.store.database import Row, Tx, storable
@@ -55,6 +56,7 @@ def append(tx: Tx, events: Sequence[Event]) -> str:
                 "time": event.time,
                 "logged_at": clock,
                 "owner": event.owner,
+                "project": event.project,
                 "tool": indexed_tool(event),
                 "data": event.text,
             }
@@ -75,7 +77,16 @@ def not_logged(tx: Tx, events: Sequence[Event]) -> list[Event]:
 
 
 def to_event(row: Row) -> Event:
-    return Event(row["id"], row["type"], row["time"], row["data"], row["owner"], row["seq"])
+    # An export also reads a database that has not been upgraded, whose events have no project.
+    return Event(row["id"], row["type"], row["time"], row["data"], row["owner"], row["seq"], row.get("project"))
+
+
+def readable_by(reader: Caller) -> Row:
+    """The parameters with which a statement admits only the events that `Caller.receives`."""
+    return {
+        "owner": None if reader.admin else reader.name,
+        "project": reader.project or "" if reader.is_kept_to_project else None,
+    }
 
 
 def by_id(tx: Tx, prefix: str) -> list[Event]:
@@ -106,9 +117,9 @@ def positions(
     tool: str | None = None,
     since: float | None = None,
     until: float | None = None,
-    owner: str | None = None,
+    reader: Caller = OPERATOR,
 ) -> list[int]:
-    """Where the events are that fit. `types` and `tool` may be globs. `owner` also admits events that have none."""
+    """Where the events are that fit. `types` and `tool` may be globs."""
     if since is not None:
         after = max(after, seq_before(tx, since))
     names = None if "*" in types else _matching(tx, "logged_types", types)
@@ -117,9 +128,8 @@ def positions(
     if tool:
         walks = [{"tool": name, "types": names} for name in tools_matching(tx, tool)]
     bounds = {"after": after, "upto": upto, "until": until, "limit": limit, "newest_first": newest_first or None}
-    found = [
-        row["seq"] for walk in walks for row in tx.rows("select_positions", since=since, owner=owner, **bounds, **walk)
-    ]
+    bounds |= readable_by(reader)
+    found = [row["seq"] for walk in walks for row in tx.rows("select_positions", since=since, **bounds, **walk)]
     return sorted(found, reverse=newest_first)[:limit]
 
 
@@ -166,6 +176,6 @@ def window_end(tx: Tx, after: int, before: int, limit: int) -> int | None:
 
 
 def prune(tx: Tx, after: int, upto: int, cutoff: float) -> None:
-    """Delete the events in this range that no delivery needs."""
+    """Delete the events in this range that no delivery needs, and that do not wait to be matched."""
     tx.run("prune_events", after=after, upto=upto)
     tx.run("mark_pruned", upto=upto, cutoff=cutoff)

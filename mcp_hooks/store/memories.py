@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from mcp_hooks import times
+from mcp_hooks.events.callers import Caller
 from mcp_hooks.store.database import Row, Tx
 
 # Chinese and Japanese have no spaces, so each of their characters is a word.
@@ -33,6 +34,9 @@ class Memory:
     created_at: float
     updated_at: float
     expires_at: float | None
+    owner: str | None = None
+    """The caller to whom a private memory is kept, in its `project`."""
+    project: str | None = None
 
 
 def _words(text: str) -> list[str]:
@@ -40,37 +44,52 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(_ACCENT.sub("", unicodedata.normalize("NFKD", text)).casefold())
 
 
-def _place(namespace: str, title: str) -> str:
-    return hashlib.sha256(json.dumps([namespace, title]).encode()).hexdigest()
+def _place(namespace: str, title: str, owner: str | None, project: str | None) -> str:
+    """A private memory has a place of its own, so that nobody else's title can collide with it."""
+    whose = [] if owner is None else [owner, project]
+    return hashlib.sha256(json.dumps([namespace, title, *whose]).encode()).hexdigest()
 
 
-def _select(tx: Tx, statement: str, **conditions: object) -> list[Memory]:
-    rows = tx.rows(statement, now=times.now(), **conditions)
+def _readable_by(reader: Caller | None) -> Row:
+    return {"owner": reader.name, "project": reader.project or ""} if reader else {}
+
+
+def _select(tx: Tx, statement: str, reader: Caller | None, **conditions: object) -> list[Memory]:
+    rows = tx.rows(statement, now=times.now(), **_readable_by(reader), **conditions)
     for row in rows:
         row["tags"], row["metadata"] = json.loads(row["tags"]), json.loads(row["metadata"])
     return [Memory(**row) for row in rows]
 
 
-def get(tx: Tx, memory_id: str) -> Memory | None:
-    return next(iter(_select(tx, "select_memories", id=memory_id, limit=1)), None)
+def get(tx: Tx, memory_id: str, reader: Caller | None) -> Memory | None:
+    """Without a reader, it finds anyone's private memory too."""
+    return next(iter(_select(tx, "select_memories", reader, id=memory_id, limit=1)), None)
 
 
-def titled(tx: Tx, namespace: str, title: str) -> Memory | None:
-    return next(iter(_select(tx, "select_memories", place=_place(namespace, title), limit=1)), None)
+def in_place_of(tx: Tx, memory: Memory) -> Memory | None:
+    """The stored memory with the same namespace and title, among the shared ones or among the owner's private ones."""
+    # A private memory that has no project is its owner's in every project.
+    places = [_place(memory.namespace, memory.title, memory.owner, project) for project in (memory.project, None)]
+    return next(
+        (found for place in places for found in _select(tx, "select_memories", None, place=place, limit=1)), None
+    )
 
 
-def ranked(tx: Tx, namespace: str | None, tier: str | None, limit: int) -> list[Memory]:
-    return _select(tx, "select_memories", namespace=namespace, tier=tier, limit=limit)
+def ranked(tx: Tx, reader: Caller, namespace: str | None, tier: str | None, limit: int) -> list[Memory]:
+    return _select(tx, "select_memories", reader, namespace=namespace, tier=tier, limit=limit)
 
 
-def search(tx: Tx, query: str, namespace: str | None, tier: str | None, limit: int) -> list[Memory]:
+def search(tx: Tx, reader: Caller, query: str, namespace: str | None, tier: str | None, limit: int) -> list[Memory]:
     words = " ".join(list(dict.fromkeys(_words(query)))[:_MOST_QUERY_WORDS])
-    return _select(tx, "search_memories", words=words, namespace=namespace, tier=tier, limit=limit) if words else []
+    if not words:
+        return []
+    return _select(tx, "search_memories", reader, words=words, namespace=namespace, tier=tier, limit=limit)
 
 
 def save(tx: Tx, memory: Memory) -> None:
     encoded = {"tags": json.dumps(memory.tags), "metadata": json.dumps(memory.metadata)}
-    tx.run("save_memory", place=_place(memory.namespace, memory.title), **asdict(memory) | encoded)
+    place = _place(memory.namespace, memory.title, memory.owner, memory.project)
+    tx.run("save_memory", place=place, **asdict(memory) | encoded)
     body = " ".join([memory.content, *memory.tags])
     tx.run("index_memory", id=memory.id, title=" ".join(_words(memory.title)), body=" ".join(_words(body)))
 
@@ -89,5 +108,5 @@ def save_link(tx: Tx, source_id: str, target_id: str, relation: str, valid_until
     tx.run("save_link", relation=relation, now=times.now(), valid_until=valid_until, **ends)
 
 
-def links(tx: Tx, memory_id: str) -> list[Row]:
-    return tx.rows("links_of_memory", id=memory_id, now=times.now())
+def links(tx: Tx, memory_id: str, reader: Caller) -> list[Row]:
+    return tx.rows("links_of_memory", id=memory_id, now=times.now(), **_readable_by(reader))

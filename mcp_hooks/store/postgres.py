@@ -37,6 +37,7 @@ _CLOSE_SECONDS = 0.5
 _MODES_ON_LOOP = () if sys.platform == "win32" else ("append", "lease")
 """What every call pays for runs on the event loop, with a connection for each mode. Windows' loop cannot do that."""
 _SILENT = "it does not answer"
+_NEWER_FORMAT = "MH001"  # The error code of `require_format`, in functions.sql.
 
 
 def refuse_old_server(label: str, version: int) -> None:
@@ -73,7 +74,7 @@ class PostgresDatabase(Database):
             raise ConfigError(
                 "The database URL is not valid. Percent-encode special characters in its password."
             ) from None
-        self._framing = Framing()
+        self._framing = Framing(self.format)
         self._watchdog = Watchdog(self._parameters, self._open_connections, self._note_silence)
         self._cuts = 0
         """How often all connections were cut. A transaction that was asked for before a cut does not begin."""
@@ -100,12 +101,9 @@ class PostgresDatabase(Database):
                 self.label,
             )
 
-    def _run_migration_statement(self, tx: Tx, sql: str) -> None:
-        # Even with IF NOT EXISTS, PostgreSQL demands the right to create a schema, which a ready-made one's user lacks.
-        if sql.strip().startswith("CREATE SCHEMA") and tx.value("schema_exists"):
-            return
+    def _migrate(self, tx: Tx) -> None:
         try:
-            tx.run_sql(sql)
+            super()._migrate(tx)
         except (psycopg.errors.InsufficientPrivilege, psycopg.errors.InvalidSchemaName) as error:
             raise ConfigError(
                 f"The database {self.label} cannot be set up or upgraded: {error.diag.message_primary}. Its role must "
@@ -178,7 +176,7 @@ class PostgresDatabase(Database):
     async def _probe(self) -> None:
         if self.is_away:
             await self._try(Access("read"), lambda tx: None)
-            self.availability.is_away = False
+            self.availability.is_away = self.availability.is_final
         await super()._probe()
 
     def _connect(self) -> WatchedConnection:
@@ -266,6 +264,8 @@ class PostgresDatabase(Database):
             failure = LockTakenError if access.mode in ("write", "lease") else BusyError
             raise failure(self._unusable(_cause(error))) from None
         except psycopg.Error as error:
+            if error.sqlstate == _NEWER_FORMAT:
+                raise self._newer_format() from None
             cause = _SILENT if connection and connection.is_cut else _cause(error)
             self._disconnect()
             if committing:

@@ -19,7 +19,7 @@ _HURRY = "SET LOCAL lock_timeout = '50ms'"
 
 def sql_to_take(lock: Lock) -> str:
     digest = hashlib.blake2b(f"mcp_hooks {lock.name}".encode(errors="replace"), digest_size=7).digest()
-    # The first release takes this key for every write, so it and this version never change the same row at once.
+    # Every release must use this key for the whole database, so that a migration holds off older processes' writes.
     key = "hashtext('mcp_hooks')" if lock.name == locks.WHOLE_DATABASE.name else int.from_bytes(digest)
     return f"SELECT pg_advisory_xact_lock{'_shared' if lock.is_shared else ''}({key})"
 
@@ -30,14 +30,16 @@ _SHARE_DATABASE = sql_to_take(locks.WHOLE_DATABASE._replace(is_shared=True))
 class Framing:
     """Begins and ends one process's transactions. Each method is one round trip, unless a read finds arrivals."""
 
-    def __init__(self) -> None:
+    def __init__(self, known_format: int) -> None:
         self.process = secrets.token_hex(8)
         """Is sent with each notification, so that the process can tell its own from those of others."""
+        self._require_format = f"SELECT require_format({known_format})"
         self._number = f"SELECT number_arrivals('{self.process}')"
         # All of this goes in one message, so a process that is suspended holds none of the locks.
         self._number_and_commit = [
             _BEGIN_WRITE,
             _SHARE_DATABASE,
+            self._require_format,
             sql_to_take(locks.OWN_DELIVERIES),
             self._number,
             "COMMIT",
@@ -55,7 +57,7 @@ class Framing:
     def begin_write(self, connection: WatchedConnection, access: Access, *, is_hurried: bool) -> None:
         steps = [_BEGIN_WRITE, _HURRY] if is_hurried else [_BEGIN_WRITE]
         if access.lock != locks.WHOLE_DATABASE:
-            steps.append(_SHARE_DATABASE)
+            steps += [_SHARE_DATABASE, self._require_format]
         if access.lock:
             steps.append(sql_to_take(access.lock))
         if access.lock == locks.QUEUES:

@@ -79,9 +79,7 @@ class Postponed:
 
 
 def postpone(tx: Tx, owner: str, seq: int, subscription_ids: list[str]) -> None:
-    tx.run(
-        "insert_postponed", owner=owner, event_seq=seq, subscription_ids=json.dumps(subscription_ids), now=times.now()
-    )
+    tx.run("insert_postponed", owner=owner, event_seq=seq, subscription_ids=json.dumps(subscription_ids))
 
 
 def owners_with_postponed(tx: Tx) -> set[str]:

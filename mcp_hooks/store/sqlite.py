@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from mcp_hooks.errors import ConfigError, StoreError
-from mcp_hooks.logs import log
-from mcp_hooks.store.availability import BusyError, EngineError, UncertainCommitError
+from mcp_hooks.folders import make_private_folder
+from mcp_hooks.store import checkpoints, locks
+from mcp_hooks.store.availability import BusyError, EngineError, RestartNeededError, UncertainCommitError
 from mcp_hooks.store.database import Access, Database, T, Tx, storable
 from mcp_hooks.store.locks import Lock
 
-_WATCH_SECONDS = 5
 _CHECKPOINT_BYTES = 4_096_000
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 _EXTENSIONS = {"JSON": "SELECT * FROM json_each('[]')", "FTS5": "CREATE VIRTUAL TABLE probe USING fts5 (text)"}
@@ -54,6 +55,8 @@ class SqliteDatabase(Database):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self._path = path
+        self._log_path = Path(f"{path}-wal")
+        self._opened_file: os.stat_result | None = None
         self._disk_writer = _new_disk_writer()
 
     async def open(self) -> None:
@@ -63,25 +66,35 @@ class SqliteDatabase(Database):
                 "or PostgreSQL."
             )
         try:
-            if not self._path.parent.exists():
-                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (self._path.parent / ".gitignore").write_text("*\n", "utf-8")
+            make_private_folder(self._path.parent)
             # Touch the file only if it is missing, because closing any descriptor of it drops this process's locks.
             if not self._path.exists():
                 self._path.touch(mode=0o600)
+            self._opened_file, self.was_replaced = self._path.stat(), False
         except OSError as error:
             raise StoreError(f"The database {self.label} cannot be created: {error.strerror}.") from None
         await super().open()
 
     async def watch(self) -> None:
-        """Log an error if the file is deleted or replaced, since SQLite silently keeps writing to the old file."""
-        with suppress(OSError):
-            inode = self._path.stat().st_ino
-            while self._path.stat().st_ino == inode:
-                await asyncio.sleep(_WATCH_SECONDS)
-        log.error(
-            "The database %s was deleted or replaced. Restart now: what is stored until then will be lost.", self.label
-        )
+        """SQLite reports no other process's commit."""
+
+    def needs_restart(self) -> bool:
+        try:
+            self._require_same_file()
+        except RestartNeededError as error:
+            self.availability.note_final(str(error))
+        return super().needs_restart()
+
+    def _require_same_file(self) -> None:
+        """SQLite would silently go on writing to a file that was deleted."""
+        try:
+            self.was_replaced = bool(self._opened_file and not os.path.samestat(self._opened_file, self._path.stat()))
+        except FileNotFoundError:
+            self.was_replaced = True
+        except OSError:
+            return  # The open file still works, and nothing says that it is gone.
+        if self.was_replaced:
+            raise RestartNeededError(f"The database {self.label} was deleted or replaced.")
 
     def bind(self, values: dict[str, Any]) -> dict[str, Any]:
         for name, value in values.items():
@@ -103,8 +116,9 @@ class SqliteDatabase(Database):
             # Each commit writes a dozen pages, so a new file gets small ones. An existing file keeps its size.
             connection.execute("PRAGMA page_size = 2048")
             connection.execute("PRAGMA journal_mode = WAL")
-            [(page_size,)] = connection.execute("PRAGMA page_size")
-            connection.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_BYTES // page_size}")
+            connection.execute(checkpoints.NO_AUTOMATIC_CHECKPOINTS)
+            # The log is cut back to this size when it restarts, so a larger file means that a checkpoint is due.
+            connection.execute(f"PRAGMA journal_size_limit = {_CHECKPOINT_BYTES}")
             connection.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.Error:
             connection.close()
@@ -117,25 +131,28 @@ class SqliteDatabase(Database):
         await super()._stop_threads()
 
     async def _try(self, access: Access, work: Callable[[Tx], T]) -> tuple[T, Tx]:
-        mode = access.mode
-        if mode == "read":
-            return await asyncio.wrap_future(self._threads.submit(self._transact, mode, work))
-        if self.waits_for_disk:
-            return await asyncio.wrap_future(self._disk_writer.submit(self._transact, mode, work, to_disk=True))
-        return self._transact(mode, work)  # Such a write takes less time than handing it to a thread.
+        if access.mode == "read":
+            return await asyncio.wrap_future(self._threads.submit(self._transact, access, work))
+        if self.waits_for_disk or access.lock == locks.WHOLE_DATABASE:
+            return await asyncio.wrap_future(self._disk_writer.submit(self._transact, access, work, to_disk=True))
+        return self._transact(access, work)  # Such a write takes less time than handing it to a thread.
 
-    def _transact(self, mode: str, work: Callable[[Tx], T], *, to_disk: bool = False) -> tuple[T, Tx]:
-        committing = False
+    def _transact(self, access: Access, work: Callable[[Tx], T], *, to_disk: bool = False) -> tuple[T, Tx]:
+        self._require_same_file()
+        mode, committing = access.mode, False
         try:
             with self._connection() as connection:
                 if mode != "read" and not connection.has_written:
                     # A statement with RETURNING makes a temporary table, which takes 50 microseconds otherwise.
                     connection.execute("PRAGMA temp_store = MEMORY")
                     connection.has_written = True
-                if to_disk:
-                    connection.execute("PRAGMA synchronous = FULL")
-                    connection.execute("PRAGMA fullfsync = ON")  # On macOS, a plain fsync stops at the drive's cache.
+                    if to_disk:
+                        connection.execute("PRAGMA synchronous = FULL")
+                        # On macOS, a plain fsync stops at the drive's cache.
+                        connection.execute("PRAGMA fullfsync = ON")
                 tx = Tx(self, connection.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE"))
+                if mode != "read" and access.lock != locks.WHOLE_DATABASE and tx.value("get_version") > self.format:
+                    raise self._newer_format()
                 result = work(tx)
                 for sql, values in tx.final_statements:
                     connection.execute(sql, values)
@@ -147,4 +164,8 @@ class SqliteDatabase(Database):
                 raise UncertainCommitError(self.label, str(error)) from None
             busy = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
             raise (BusyError if busy else EngineError)(f"The database {self.label} cannot be used: {error}.") from None
+        if committing:
+            with suppress(OSError, sqlite3.Error):  # The commit stands, and the next one tries again.
+                if self._log_path.stat().st_size > _CHECKPOINT_BYTES:
+                    checkpoints.checkpoint(self._path, connection)
         return result, tx

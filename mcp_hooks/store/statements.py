@@ -33,7 +33,11 @@ def conditions(name: str) -> tuple[str, ...]:
 
 @cache
 def statement(name: str, engine: str, present: tuple[str, ...]) -> str:
-    sql = _select_lines(_named()[name], (engine, *present))
+    return for_driver(_select_lines(_named()[name], (engine, *present)), engine)
+
+
+def for_driver(sql: str, engine: str) -> str:
+    """Spell a statement's parameters as the engine's driver takes them."""
     if engine == "sqlite":
         return re.sub(r"IN (:\w+)", r"IN (SELECT value FROM json_each(\1))", sql)
     return re.sub(r"(?<!:):(\w+)", r"%(\1)s", re.sub(r"IN (:\w+)", r"= ANY(\1)", sql))
@@ -44,6 +48,13 @@ def migrations(engine: str) -> list[list[str]]:
     steps = []
     for path in sorted(_HERE.glob("migrations/*.sql")):
         is_for_engine = path.suffixes in ([".sql"], [f".{engine}", ".sql"])
-        script = _select_lines(path.read_text("utf-8"), [engine]) if is_for_engine else ""
-        steps.append([sql for sql in _STATEMENT.findall(script) if sql.strip()])
+        steps.append(_script(path, engine) if is_for_engine else [])
     return steps
+
+
+def functions(engine: str) -> list[str]:
+    return _script(_HERE / "functions.sql", engine) if engine == "postgres" else []
+
+
+def _script(path: Path, engine: str) -> list[str]:
+    return [sql for sql in _STATEMENT.findall(_select_lines(path.read_text("utf-8"), [engine])) if sql.strip()]

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 from mcp_hooks import times
 from mcp_hooks.errors import HooksError
+from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import breakers
 from mcp_hooks.store.database import Row, Tx, storable
+
+PAUSED_BY_OPERATOR = "the operator paused it"
+"""Outlasts the subscription's end, as the mark that the operator has stopped this owner's sending to this target."""
 
 _LONGEST_NAME_BYTES = 2000
 """On PostgreSQL, a delivery under a name too long for an index would keep all later events from being numbered."""
@@ -20,7 +24,11 @@ class Record:
     kind: str
     owner: str
     has_token: int
-    created_at: float
+    project: str | None
+    every_project: int
+    subscribed_at: float
+    ended_at: float | None
+    awaits_operator: int
     options: str
     target: str
     endpoint: str | None
@@ -38,12 +46,27 @@ class Record:
 
 
 def every(tx: Tx) -> list[Record]:
-    return [Record(**row) for row in tx.rows("select_subscriptions")]
+    """The subscriptions that have not ended."""
+    return [Record(**row) for row in tx.rows("select_subscriptions", live=True)]
 
 
 def get(tx: Tx, subscription_id: str) -> Record | None:
-    row = tx.row("select_subscriptions", id=subscription_id)
+    row = tx.row("select_subscriptions", live=True, id=subscription_id)
     return Record(**row) if row else None
+
+
+def get_ended(tx: Tx, subscription_id: str) -> Record | None:
+    row = tx.row("select_subscriptions", ended=True, id=subscription_id)
+    return Record(**row) if row else None
+
+
+def stopped_by_operator(tx: Tx, owner: str) -> list[Record]:
+    """The owner's subscriptions that the operator has paused or removed."""
+    return [Record(**row) for row in tx.rows("stopped_subscriptions", owner=owner, reason=PAUSED_BY_OPERATOR)]
+
+
+def ended_with_backlog(tx: Tx) -> list[str]:
+    return [row["id"] for row in tx.rows("ended_with_backlog")]
 
 
 def healthy_among(tx: Tx, subscription_ids: list[str]) -> set[str]:
@@ -55,18 +78,20 @@ def is_failing(tx: Tx, subscription_id: str) -> bool:
     return tx.value("failing_since", id=subscription_id) is not None
 
 
-def count_owned(tx: Tx, owner: str) -> int:
-    return int(tx.value("count_owned", owner=owner))
+def count_owned(tx: Tx, owner: Caller) -> int:
+    """Each project counts by itself, because a caller cannot remove what it made in another."""
+    return int(tx.value("count_owned", owner=owner.name, project=owner.project or ""))
 
 
 def save(tx: Tx, columns: Row) -> None:
-    """Create a subscription, or change its settings and keep its backlog."""
+    """Create a subscription, or change its settings and keep its backlog. An ended one with this id starts again."""
     for name in (columns["id"], columns["owner"]):
         if tx.engine == "postgres" and len(storable(name).encode()) > _LONGEST_NAME_BYTES:
             raise HooksError(
                 f"The name that starts with {name[:20]!r} is too long. On PostgreSQL, the names of a subscription "
                 f"and of its owner may have {_LONGEST_NAME_BYTES} bytes at most."
             )
+    tx.run("revive_subscription", id=columns["id"], now=times.now())
     tx.run("save_subscription", now=times.now(), **columns)
     _revise(tx)
 
@@ -78,8 +103,15 @@ def set_paused(tx: Tx, subscription_id: str, reason: str | None) -> None:
     _revise(tx)
 
 
-def delete(tx: Tx, subscription_id: str) -> None:
-    tx.run("delete_subscription", id=subscription_id)
+def set_awaits_operator(tx: Tx, subscription_id: str, awaits: bool) -> None:
+    tx.run("set_awaits_operator", id=subscription_id, awaits=int(awaits))
+    _revise(tx)
+
+
+def end(tx: Tx, subscription_id: str, *, is_stopped_by_operator: bool) -> None:
+    """Forget the URL and the keys. The rest of the row stays, to say where the deliveries went."""
+    paused = PAUSED_BY_OPERATOR if is_stopped_by_operator else None
+    tx.run("end_subscription", id=subscription_id, now=times.now(), paused=paused)
     tx.run("delete_breaker", id=subscription_id)
     _revise(tx)
 
@@ -115,7 +147,10 @@ def activity(tx: Tx, since: float) -> list[Row]:
     return tx.rows("select_activity", hour=int(since // 3600))
 
 
-def prune_activity(tx: Tx, before: float) -> None:
+def prune(tx: Tx, before: float) -> None:
+    """Delete old activity, and the ended subscriptions that nothing refers to and that the operator did not stop."""
+    tx.run("prune_subscriptions", before=before)
+    tx.run("prune_postponed")
     tx.run("prune_activity", hour=int(before // 3600))
 
 

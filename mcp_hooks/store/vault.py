@@ -1,6 +1,7 @@
 """Encrypts what the database must keep secret."""
 
 import base64
+import errno
 import hashlib
 import hmac
 import json
@@ -13,7 +14,7 @@ from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks.errors import ConfigError, StoreError
 
 
 class Vault:
@@ -40,7 +41,8 @@ class Vault:
                     os.link(draft.name, path)
             self.use_key(path.read_text("utf-8", errors="replace").strip())
         except OSError as error:
-            raise ConfigError(
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            raise (StoreError if is_full else ConfigError)(
                 f"The key file {path} cannot be used: {error.strerror}. Fix that, or set MCP_HOOKS_SECRET_KEY."
             ) from None
 

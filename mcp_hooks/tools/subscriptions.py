@@ -15,6 +15,7 @@ from mcp_hooks.operations.access import page_size
 from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.subscriptions import Subscriptions, TestResult
 from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, SubscriptionView
+from mcp_hooks.tools.asking import current_ask_user
 from mcp_hooks.tools.specs import CHANGES, READS, SENDS, ToolSpec
 
 Since = Annotated[str | None, Field(description="RFC 3339, or 1h")]
@@ -32,6 +33,7 @@ class Subscribed(TypedDict):
     created_by: str
     format: str
     require_ack: bool
+    status: Literal["active", "paused", "held", "ended"]
     note: NotRequired[str]
     secret: NotRequired[str]
 
@@ -40,7 +42,7 @@ class Updated(TypedDict):
     """The result of `memory_subscription_update`."""
 
     id: str
-    status: Literal["active", "paused", "held"]
+    status: Literal["active", "paused", "held", "ended"]
     secret: NotRequired[str]
 
 
@@ -144,7 +146,7 @@ class SubscriptionTools:
         For every tool failure use events "tool_*", match {"is_error":true}; tool_error misses error results.
         Normally omit secret: a Standard Webhooks one is returned once, and any 2xx is success. A secret without
         whsec_ selects the ai-memory format, whose receiver must answer {"status":"ack","correlation_id":<as sent>}
-        unless require_ack is false.
+        unless require_ack is false. A remote host is held until the user allows it.
         """
         try:
             options = Options(
@@ -160,7 +162,7 @@ class SubscriptionTools:
             )
         except ValidationError as error:
             raise HooksError(explain(error)) from None
-        created = await self._subscriptions.create(calling(), url, secret, options)
+        created = await self._subscriptions.create(calling(), url, secret, options, current_ask_user.get())
         if retry_schedule == []:
             created["note"] += (
                 " retry_schedule is [], which means no retries: a delivery that fails once becomes a dead letter."
@@ -169,7 +171,7 @@ class SubscriptionTools:
         return created
 
     async def memory_unsubscribe(self, id: str) -> Removed:
-        """Delete a webhook subscription, its queue and dead letters."""
+        """End a webhook subscription. What is queued is not sent."""
         return {"id": id, "removed": await self._subscriptions.remove(calling(), id)}
 
     async def memory_list_subscriptions(self, event: str | None = None) -> Listed:

@@ -35,7 +35,7 @@ async def register(context):
 
 _UNSETTLED = """
 SELECT 1 FROM subscriptions WHERE pending_count > 0
-UNION ALL SELECT 1 FROM deliveries WHERE subscription_id = 'unmatched/local' AND status = 'unmatched'
+UNION ALL SELECT 1 FROM pending_matches
 """
 
 

@@ -141,6 +141,7 @@ class Project:
         self.folder = folder
         self.path = folder / "mcp.config.json"
         self.database = folder / ".mcp-hooks/mcp.config.db"
+        self.env = {"MCP_HOOKS_CONFIG": str(self.path)}
         self._logs = 0
         self.configure()
 
@@ -184,10 +185,10 @@ class Project:
         return json.loads(done.stdout)
 
     @asynccontextmanager
-    async def start(self, *arguments, env=None, program=COMMAND):
+    async def start(self, *arguments, env=None, program=COMMAND, cwd=None):
         log, pipe = self._new_log(), subprocess.PIPE
         with log.open("w") as stderr:
-            options = {"cwd": self.folder, "env": os.environ | (env or {}), "limit": 64 << 20}
+            options = {"cwd": cwd or self.folder, "env": os.environ | (env or {}), "limit": 64 << 20}
             process = await asyncio.create_subprocess_exec(
                 program, *arguments, stdin=pipe, stdout=pipe, stderr=stderr, **options
             )
@@ -216,10 +217,10 @@ class Project:
         return self.listening("serve", "--http", "--port", "0", **options)
 
     @asynccontextmanager
-    async def client(self, *arguments, era="modern", env=None, program=COMMAND, **options):
+    async def client(self, *arguments, era="modern", env=None, program=COMMAND, cwd=None, **options):
         """An SDK client of a stdio server: `serve`, unless other arguments are given."""
         server = StdioServerParameters(
-            command=program, args=list(arguments or ["serve"]), cwd=self.folder, env=os.environ | (env or {})
+            command=program, args=list(arguments or ["serve"]), cwd=cwd or self.folder, env=os.environ | (env or {})
         )
         with self._new_log().open("w") as stderr:
             async with _client(stdio_client(server, stderr), era, options) as client:

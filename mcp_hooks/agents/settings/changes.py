@@ -27,7 +27,7 @@ class Change:
 def plan_install(layout: Layout, wanted: Wanted) -> list[Change]:
     changes = []
     for path in _paths(layout):
-        with _explaining(path):
+        with explaining(path):
             before, notes = files.read(path), []
             document = documents.parse(path, before)
             if layout.hooks and path == layout.hooks.file:
@@ -44,7 +44,7 @@ def plan_install(layout: Layout, wanted: Wanted) -> list[Change]:
 def plan_uninstall(layout: Layout) -> list[Change]:
     changes = []
     for path in _paths(layout):
-        with _explaining(path):
+        with explaining(path):
             before = files.read(path)
             changes.append(Change(path, before, _without_ours(layout, path, before)))
     return changes
@@ -55,7 +55,7 @@ def apply(changes: list[Change]) -> None:
     needed = [change for change in changes if change.after != change.before]
     with contextlib.ExitStack() as undo:
         for change in needed:
-            with _explaining(change.path):
+            with explaining(change.path):
                 if files.read(change.path) != change.before:
                     raise ValueError("another program has just written to it, so try again")
                 if change.before is not None and not os.access(change.path, os.W_OK):
@@ -96,7 +96,7 @@ def _without_ours(layout: Layout, path: Path, content: bytes | None) -> bytes | 
 
 
 @contextlib.contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError) as error:

@@ -30,6 +30,16 @@ def compile_condition(written: Any) -> Condition:
     return _any_of([_OPERATORS[operator](each) for each in operands])
 
 
+def alternatives(written: Any) -> list[Any]:
+    """The conditions of which any one is enough: the items of a list, and each operand of an operator."""
+    if isinstance(written, list):
+        return [each for choice in written for each in alternatives(choice)]
+    if isinstance(written, dict) and "not" not in written:
+        [(operator, operand)] = written.items()
+        return [{operator: each} for each in operand] if isinstance(operand, list) else [written]
+    return [written]
+
+
 def reads_commands(written: Any) -> bool:
     """Whether the condition judges the commands of a shell line one by one."""
     if isinstance(written, list):

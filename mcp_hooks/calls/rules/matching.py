@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
-from mcp_hooks.calls.rules.conditions import compile_condition, holds_for_nothing, only_operator, reads_commands
+from mcp_hooks.calls.rules.conditions import (
+    alternatives,
+    compile_condition,
+    holds_for_nothing,
+    only_operator,
+    reads_commands,
+)
 from mcp_hooks.calls.rules.values import Fields, Value
 from mcp_hooks.calls.rules.verdicts import Verdict
 
@@ -84,3 +90,14 @@ class Match:
                 return Fit.NO
             worst = min(worst, fit)
         return worst
+
+
+def patterns_met(written: Mapping[str, Any], fields: Fields) -> list[tuple[str, Any]]:
+    """Where a field of `match` lists several patterns, those that the call meets, each with its field."""
+    return [
+        (field, pattern)
+        for field, condition in written.items()
+        if len(patterns := alternatives(condition)) > 1
+        for pattern in patterns
+        if FieldTest(field, pattern, is_for_allow=False).fit(fields)
+    ]

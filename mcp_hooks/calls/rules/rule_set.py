@@ -69,6 +69,8 @@ class RuleSet:
             CompiledRule(place, rule) for rules in (server_limits, listed) for place, rule in enumerate(rules)
         ]
         self._after_tools = [glob(pattern) for rule in listed if rule.after for pattern in rule.after.tool]
+        restricting = [rule.after for rule in listed if rule.after and rule.enforce and rule.action != "allow"]
+        self._restricting_tools = [glob(pattern) for after in restricting for pattern in after.tool]
         self._candidates: dict[object, tuple[list[CompiledRule], Shortlist]] = {}
 
     def rules_for(self, call: Call) -> list[CompiledRule]:
@@ -126,6 +128,10 @@ class RuleSet:
     def remembers(self, call: Call) -> bool:
         """Whether some rule's `after` names this call's tool."""
         return any(matches(name) for matches in self._after_tools for name in call.names)
+
+    def restricts_after(self, call: Call) -> bool:
+        """Whether some rule may stop later calls because this one ran."""
+        return any(matches(name) for matches in self._restricting_tools for name in call.names)
 
     def _unless_left_to_proxy(self, call: Call, decision: Decision, rule: CompiledRule | None) -> Decision:
         """An agent's hook cannot see a tool's annotations, nor that the proxy will run it.

@@ -14,8 +14,10 @@ from mcp_hooks.operations.bundle import Operations
 Approval = dict[str, Any]
 
 _LINGER_SECONDS = 20
-"""How long a decided request keeps its place in the list, so that the next one does not slide under the pointer."""
+"""How long a decided request is on a newly loaded page. A page that shows a request keeps it until it is reloaded."""
 _EARLIER_CALLS_IN_LIST, _EARLIER_CALLS_ON_PAGE = 3, 8
+_MOST_KEPT_CURRENT = 100
+
 _TICKED = "ticked:"
 """Starts the name of each checkbox in the list. The request's id follows."""
 _MAX_NAME_IN_NOTICE = 100
@@ -30,6 +32,9 @@ async def approvals(operations: Operations, request: Request) -> View:
     if cursor:
         return "approvals.html", values
     shown = {each["id"]: each for each in (*pending[:PAGE_SIZE], *filter(_was_just_decided, history))}
+    for approval_id in request.headers.get("shown-items", "").split()[-_MOST_KEPT_CURRENT:]:
+        if approval_id not in shown and (view := await _if_on_record(operations, approval_id)):
+            shown[view["id"]] = view
     cards = sorted(shown.values(), key=_position)
     return "approvals.html", values | {
         "cards": [await _with_calls(operations, each, _EARLIER_CALLS_IN_LIST) for each in cards],
@@ -42,6 +47,15 @@ async def approval(operations: Operations, request: Request) -> View:
     view = await operations.approvals.get(request.path_params["id"])
     grants = [grant for grant in await operations.approvals.grants() if grant["id"] == view["grant_id"]]
     return "approval.html", {"approval": await _with_calls(operations, view, _EARLIER_CALLS_ON_PAGE), "grants": grants}
+
+
+async def _if_on_record(operations: Operations, approval_id: str) -> Approval | None:
+    try:
+        return await operations.approvals.get(approval_id)
+    except StoreError:
+        raise
+    except HooksError:
+        return None
 
 
 def _position(view: Approval) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The subscriptions, and the buttons that pause, resume and test them."""
+"""The subscriptions, and the buttons that allow, pause, resume, test and remove them."""
 
 from functools import partial
 
@@ -21,7 +21,9 @@ async def subscriptions(operations: Operations, request: Request) -> View:
 
 
 def _matches(view: SubscriptionView, search: str) -> bool:
-    text = f"{view['id']} {view['url']} {view['events']} {health(view)}".casefold()
+    text = (
+        f"{view['id']} {view['url']} {view['events']} {health(view)} {view['created_by']} {view['project']}".casefold()
+    )
     return all(word in text for word in search.casefold().split())
 
 
@@ -38,12 +40,31 @@ async def find_subscription(operations: Operations, subscription_id: str) -> Sub
     for view in await operations.subscriptions.list(OPERATOR):
         if view["id"] == unsegment(subscription_id):
             return view
+    if ended := await operations.subscriptions.get_ended(unsegment(subscription_id)):
+        return ended
     raise HooksError("There is no such subscription. It may have been removed.")
 
 
 async def set_paused(operations: Operations, fields: Fields, who: str, *, paused: bool) -> Done:
     view = await operations.subscriptions.update(OPERATOR, unsegment(fields["id"]), paused=paused)
     return Done(("good", "Paused. Its events queue until you resume it." if paused else "Resumed."), view)
+
+
+async def allow(operations: Operations, fields: Fields, who: str) -> Done:
+    view = await operations.subscriptions.allow(unsegment(fields["id"]))
+    return Done(("good", "Allowed. What has queued is sent first."), view)
+
+
+async def ask_to_remove(operations: Operations, request: Request) -> View:
+    view = await find_subscription(operations, request.query_params.get("subscription", ""))
+    return "remove.html", {"subscription": view}
+
+
+async def remove(operations: Operations, fields: Fields, who: str) -> Done:
+    subscription_id = unsegment(fields["id"])
+    if not await operations.subscriptions.remove(OPERATOR, subscription_id):
+        raise HooksError("There is no such subscription. It may have been removed.")
+    return Done(("good", "Removed. What it sent stays on record."), {"id": subscription_id, "removed": True})
 
 
 async def test(operations: Operations, fields: Fields, who: str) -> Done:
@@ -53,9 +74,15 @@ async def test(operations: Operations, fields: Fields, who: str) -> Done:
     return Done(("bad", f"The ping failed: {result['error']}"), result)
 
 
-PAGES: dict[str, Page] = {"/subscriptions": subscriptions, "/subscriptions/{id:path}": subscription}
+PAGES: dict[str, Page] = {
+    "/subscriptions": subscriptions,
+    "/remove-subscription": ask_to_remove,
+    "/subscriptions/{id:path}": subscription,
+}
 ACTIONS: dict[str, Action] = {
     "/subscriptions/{id:path}/pause": partial(set_paused, paused=True),
     "/subscriptions/{id:path}/resume": partial(set_paused, paused=False),
     "/subscriptions/{id:path}/test": test,
+    "/subscriptions/{id:path}/allow": allow,
+    "/subscriptions/{id:path}/remove": remove,
 }

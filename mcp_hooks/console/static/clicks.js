@@ -34,12 +34,20 @@ function holdInPlace(anchor, top) {
   if (drift() <= -1) main.style.marginTop = `${-drift()}px`;
 }
 
+// What is being read counts for more than where the pointer rests.
+function steadyItemInView() {
+  return [...document.querySelectorAll("[data-steady] > [data-item]")].find((item) => {
+    const box = item.getBoundingClientRect();
+    return box.bottom > 0 && box.top < innerHeight;
+  });
+}
+
 // Runs `change`, which alters the page, and keeps the control under the pointer where it is. A finger gives no warning
 // of where it will land, so every button that appeared or moved ignores clicks for a moment.
 function changeSteadily(change) {
   const pointed = controlUnderPointer();
   const focused = document.activeElement;
-  const anchor = pointed ?? (focused.matches("input, textarea") ? focused : null);
+  const anchor = steadyItemInView() ?? pointed ?? (focused.matches("input, textarea") ? focused : null);
   const top = anchor?.getBoundingClientRect().top;
   const buttons = () => [...document.querySelectorAll("button")];
   const places = new Map(buttons().map((button) => [button, button.getBoundingClientRect()]));
@@ -89,6 +97,10 @@ function guardSubmit(event) {
   if (sentForms.has(form)) return event.preventDefault();
   sentForms.add(form);
   setTimeout(() => sentForms.delete(form), 10000); // The reader may have stopped the load.
+  if (document.querySelector("[data-steady]") && form.closest("main")) {
+    event.preventDefault();
+    sendInPlace(form, event.submitter).finally(() => sentForms.delete(form));
+  }
 }
 
 document.addEventListener("pointermove", (event) => {

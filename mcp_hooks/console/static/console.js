@@ -8,6 +8,8 @@
 // - A button that has just appeared or moved has `aria-disabled` for a moment, and ignores clicks meanwhile.
 // - An item that goes while the pointer is on its button stays, inactive and with `data-gone`, until the pointer leaves.
 // - An element with `data-keep` is left alone.
+// - In a list with `data-steady`, each child with `data-item` keeps its place and height until the page is reloaded.
+//   The server gets their values in the header `Shown-Items`, and the page's forms are sent without a reload.
 // - A checkbox with the id `live` lets the reader hold the page still.
 
 function showLocalTimes(root) {
@@ -22,6 +24,7 @@ const PATIENCE_MS = 10000;
 let updatedAt = new Date();
 let timer = null;
 let isFetching = false;
+let formsAnswered = 0;
 
 // `cause` is "away", "ended", or null if the page is current.
 function showStale(cause) {
@@ -37,25 +40,56 @@ function showStale(cause) {
   showLocalTimes(document);
 }
 
-async function refresh() {
-  const onlyTitle = document.hidden || document.getElementById("live")?.checked === false;
-  const headers = { "Live-Update": onlyTitle ? "title" : "page" };
-  const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (response.status === 401) return showStale("ended");
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  // A reverse proxy answers with a page of its own when the server is away.
-  if (response.status >= 500 || !page.getElementById("stale")) return showStale("away");
-  if (!onlyTitle) {
-    showLocalTimes(page);
-    changeSteadily((pinned) => {
-      for (const part of [".top", "main"]) patch(document.querySelector(part), page.querySelector(part), pinned);
-    });
-    document.body.dataset.title = page.body.dataset.title;
-    updatedAt = new Date();
-  }
+const MOST_ITEMS_NAMED = 100;
+
+async function fetchPage(address, options) {
+  const items = [...document.querySelectorAll("[data-steady] > [data-item]")].map((item) => item.dataset.item);
+  const headers = { ...options.headers, "Shown-Items": items.slice(-MOST_ITEMS_NAMED).join(" ") };
+  const response = await fetch(address, { ...options, headers });
+  return [response.status, new DOMParser().parseFromString(await response.text(), "text/html")];
+}
+
+function showPage(page) {
+  showLocalTimes(page);
+  changeSteadily((pinned) => {
+    if (page.querySelector("main > [role=status]")) document.querySelector("main > [role=status]")?.remove();
+    for (const part of [".top", "main"]) patch(document.querySelector(part), page.querySelector(part), pinned);
+  });
+  document.body.dataset.title = page.body.dataset.title;
+  updatedAt = new Date();
+}
+
+function showWaiting(page) {
   const waiting = Number(page.body.dataset.waiting);
   document.title = (waiting ? `(${waiting}) ` : "") + document.body.dataset.title;
   showStale(null);
+}
+
+async function refresh() {
+  const onlyTitle = document.hidden || document.getElementById("live")?.checked === false;
+  const headers = { "Live-Update": onlyTitle ? "title" : "page" };
+  const answeredBefore = formsAnswered;
+  const [status, page] = await fetchPage(location.href, { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (status === 401) return showStale("ended");
+  // A reverse proxy answers with a page of its own when the server is away.
+  if (status >= 500 || !page.getElementById("stale")) return showStale("away");
+  if (formsAnswered !== answeredBefore) return; // The form's answer is newer than this page.
+  if (!onlyTitle) showPage(page);
+  showWaiting(page);
+}
+
+// A reload would lay the page out anew, and put another item where the reader saw the next one.
+async function sendInPlace(form, button) {
+  try {
+    const body = new URLSearchParams(new FormData(form, button));
+    const [status, page] = await fetchPage(form.action, { method: "POST", body });
+    if (status !== 200) return form.submit(); // The server explains on a page of its own, and acts only once.
+    formsAnswered += 1;
+    showPage(page);
+    showWaiting(page);
+  } catch {
+    showStale("away");
+  }
 }
 
 async function keepCurrent() {

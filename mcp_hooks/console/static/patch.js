@@ -64,6 +64,7 @@ function patch(old, fresh, pinned) {
     return;
   }
   patchAttributes(old, fresh);
+  if (old.hasAttribute("data-steady")) return patchSteadyList(old, fresh);
   const freshNodes = [...fresh.childNodes];
   const oldNodes = [...old.childNodes].filter((node) => !node.hasAttribute?.("data-keep"));
   const pairs = pairUp(oldNodes, freshNodes);
@@ -79,5 +80,30 @@ function patch(old, fresh, pinned) {
     if (match === position) position = position.nextSibling;
     else old.insertBefore(match ?? node, position);
     if (match) patch(match, node, pinned);
+  }
+}
+
+// Someone who has read an item must find that very item where it was. So no item goes, moves or changes its height,
+// and new ones come last.
+function patchSteadyList(list, freshList) {
+  const freshItems = new Map([...freshList.children].map((item) => [item.id, item]));
+  for (const item of [...list.children]) {
+    if (freshItems.has(item.id)) patchSteadyItem(item, freshItems.get(item.id));
+    else if (item.dataset.item) item.setAttribute("data-gone", "");
+    else item.remove(); // It is the note that the list is empty.
+    freshItems.delete(item.id);
+  }
+  list.append(...[...freshItems.values()].filter((item) => item.dataset.item || !list.children.length));
+}
+
+function patchSteadyItem(item, freshItem) {
+  item.removeAttribute("data-gone");
+  const nameOf = (block) => `${block.nodeName} ${block.className}`;
+  const freshBlocks = new Map([...freshItem.children].map((block) => [nameOf(block), block]));
+  for (const block of [...item.children].filter((each) => freshBlocks.has(nameOf(each)))) {
+    const heightOf = () => block.getBoundingClientRect().height;
+    const height = heightOf();
+    patch(block, freshBlocks.get(nameOf(block)), null);
+    if (Math.abs(heightOf() - height) > 0.1) Object.assign(block.style, { height: `${height}px`, overflowY: "auto" });
   }
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from mcp_hooks.errors import ConfigError
-from mcp_hooks.store import statements
+from mcp_hooks.store import schema
 from mcp_hooks.store.database import Database, Tx
 
 T = TypeVar("T")
@@ -57,24 +57,19 @@ class BulkConnection(ABC):
 
     def version(self) -> int:
         """How many migrations the database has had, or 0 if mcp-hooks has never used it."""
-        version = int(self.tx.value("get_version")) if self.tx.value("has_schema") else 0
+        version = schema.stored_format(self.tx)
         if version > self.newest_version():
             raise ConfigError(f"The database {self.label} was made by a newer mcp-hooks. Upgrade mcp-hooks.")
         return version
 
     def newest_version(self) -> int:
-        return len(statements.migrations(self.engine))
+        return schema.newest_format(self.engine)
 
     def identity(self) -> Identity:
         return Identity(**self.tx.rows("bulk_identity")[0])
 
     def migrate(self, version: int) -> None:
-        for step in statements.migrations(self.engine)[self.version() : version]:
-            for sql in step:
-                # Even with IF NOT EXISTS, PostgreSQL demands a right that the user of a ready-made schema lacks.
-                if not (sql.strip().startswith("CREATE SCHEMA") and self.tx.value("schema_exists")):
-                    self.tx.run_sql(sql)
-        self.tx.run("set_version", version=version)
+        schema.migrate(self.tx, version)
 
     def tables(self) -> dict[str, list[str]]:
         """Each table's columns, from the engine's own catalogue."""

@@ -48,7 +48,7 @@ def rebuild_indexes(target: BulkConnection, progress: Progress) -> None:
     """The target must have the newest schema."""
     advance = progress("Indexing memories", target.count("memories"))
     for memory_id in reporting([memory_id for (memory_id,) in target.rows("memories", ["id"])], advance):
-        if memory := memories.get(target.tx, memory_id):  # An expired memory is never searched.
+        if memory := memories.get(target.tx, memory_id, reader=None):  # An expired memory is never searched.
             memories.save(target.tx, memory)
     _rebuild_event_search(target, progress)
 

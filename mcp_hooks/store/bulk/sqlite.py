@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from mcp_hooks.errors import StoreError
+from mcp_hooks.store import checkpoints
 from mcp_hooks.store.bulk.connection import BulkConnection, Compaction, Progress, Values, quoted
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 
@@ -101,13 +102,14 @@ class SqliteConnection(BulkConnection):
 
     def _shrink_files(self) -> bool:
         """The files shrink at a checkpoint. Returns False if a reader of the old pages kept that from finishing."""
-        # A checkpoint keeps writers out while it waits, and gives up at once if a server is making one too.
-        self._connection.execute("PRAGMA busy_timeout = 200")
         deadline = time.monotonic() + _CHECKPOINT_SECONDS
-        while self._value("PRAGMA wal_checkpoint(TRUNCATE)"):
+        while not checkpoints.checkpoint(self._path, self._connection):
             if time.monotonic() > deadline:
                 return False
-            time.sleep(0.2)
+            time.sleep(0.05)
+        # The next write restarts the log, and then cuts it to this limit.
+        self._connection.execute("PRAGMA journal_size_limit = 0")
+        self._connection.execute(f"PRAGMA user_version = {self._value('PRAGMA user_version')}")
         return True
 
     @property
@@ -123,6 +125,7 @@ class SqliteConnection(BulkConnection):
             connection = sqlite3.connect(address, uri=True, timeout=PATIENT_SECONDS, isolation_level=None)
             try:
                 prepare_for_long_work(connection)
+                connection.execute(checkpoints.NO_AUTOMATIC_CHECKPOINTS)
             except sqlite3.Error:
                 connection.close()
                 raise

@@ -10,7 +10,8 @@ FROM breakers JOIN subscriptions ON id = subscription_id
 
 -- name: save_breaker
 INSERT INTO breakers (subscription_id, failures_in_row, probes, probe_at, fresh_at, retry_after_ends)
-SELECT id, :failures_in_row, :probes, :probe_at, :fresh_at, :retry_after_ends FROM subscriptions WHERE id = :id
+SELECT id, :failures_in_row, :probes, :probe_at, :fresh_at, :retry_after_ends FROM subscriptions
+WHERE id = :id AND ended_at IS NULL
 ON CONFLICT (subscription_id) DO UPDATE
 SET failures_in_row = excluded.failures_in_row, probes = excluded.probes, probe_at = excluded.probe_at,
     fresh_at = excluded.fresh_at, retry_after_ends = excluded.retry_after_ends
@@ -39,7 +40,8 @@ SELECT MIN(probe_at) FROM breakers JOIN subscriptions ON id = subscription_id
 WHERE pending_count > 0 AND probe_at > :now AND probe_at > retry_after_ends
 
 -- name: begin_outage
-INSERT INTO breakers (subscription_id, outage_since) SELECT id, :now FROM subscriptions WHERE id = :id
+INSERT INTO breakers (subscription_id, outage_since) SELECT id, :now FROM subscriptions
+WHERE id = :id AND ended_at IS NULL
 ON CONFLICT (subscription_id) DO UPDATE SET outage_since = excluded.outage_since WHERE breakers.outage_since IS NULL
 
 -- name: get_outage

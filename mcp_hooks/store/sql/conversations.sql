@@ -16,3 +16,14 @@ RETURNING id
 
 -- name: prune_sessionless
 DELETE FROM sessionless_conversations WHERE last_call_at < :before
+
+-- name: select_conversation_project
+SELECT project FROM conversation_projects WHERE conversation = :conversation
+
+-- name: save_conversation_project
+INSERT INTO conversation_projects (conversation, project, seen_at) VALUES (:conversation, :project, :now)
+ON CONFLICT (conversation) DO UPDATE SET seen_at = excluded.seen_at
+RETURNING project
+
+-- name: prune_conversation_projects
+DELETE FROM conversation_projects WHERE seen_at < :before

@@ -1,6 +1,6 @@
 -- name: deliveries_by_ids
 -- The columns are in the order of the fields of `Event`, and then of `Delivery`.
-SELECT events.id, type, time, data, owner, seq,
+SELECT events.id, type, time, data, owner, seq, project,
     deliveries.id, subscription_id, correlation_id, status, due_at, attempts, step, resume_at, watermark, last_error,
     first_failed_at, last_failed_at
 FROM deliveries JOIN events ON seq = event_seq
@@ -12,6 +12,9 @@ SELECT id, event_seq FROM deliveries
 WHERE subscription_id = :subscription_id AND status = :status AND event_seq > :after
     AND event_seq < :before  -- if before
     AND (SELECT time FROM events WHERE seq = event_seq) >= :since  -- if since
+    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner = :owner)  -- if owner
+        AND (project IS NULL OR project = :project)  -- if project
+    )  -- if owner
 ORDER BY event_seq
     DESC  -- if newest_first
 LIMIT :limit
@@ -22,6 +25,9 @@ SELECT id FROM deliveries
 WHERE status = 'dead' AND id > :after
     AND subscription_id || '' IN :subscription_ids  -- if several
     AND subscription_id IN :subscription_ids  -- if one
+    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner = :owner)  -- if owner
+        AND (project IS NULL OR project = :project)  -- if project
+    )  -- if owner
 ORDER BY id LIMIT :limit
 
 -- name: newest_dead_letter_id
@@ -38,10 +44,13 @@ SELECT subscription_id, MAX(not_before) AS ends_at FROM (
 GROUP BY subscription_id
 
 -- name: deliveries_of_events
-SELECT id, subscription_id, event_seq, status FROM deliveries WHERE event_seq IN :seqs AND status != 'unmatched' ORDER BY id
+SELECT id, subscription_id, event_seq, status FROM deliveries WHERE event_seq IN :seqs ORDER BY id
 
 -- name: delivery_owners
 SELECT id, subscription_id FROM deliveries WHERE id IN :ids
+    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner = :owner)  -- if owner
+        AND (project IS NULL OR project = :project)  -- if project
+    )  -- if owner
 
 -- name: attempts_of_delivery
 SELECT * FROM attempts WHERE delivery_id = :id ORDER BY started_at
@@ -52,8 +61,14 @@ UPDATE deliveries SET status = 'failed' WHERE id IN :ids AND status = 'dead'
 -- name: deliveries_in_range
 SELECT id, status, waiting_since FROM deliveries WHERE event_seq > :after AND event_seq <= :upto AND status != 'dead'
 
--- name: deliveries_of_subscription
-SELECT id, status FROM deliveries WHERE subscription_id = :subscription_id LIMIT :limit
+-- name: close_deliveries
+-- An attempt that is in flight may yet be acknowledged, so its delivery is left for later.
+UPDATE deliveries SET status = 'failed', leased_by = NULL, last_error = COALESCE(last_error, :error)
+WHERE id IN (
+    SELECT id FROM deliveries
+    WHERE subscription_id = :subscription_id AND status = :status AND (leased_by IS NULL OR due_at <= :now)
+    LIMIT :limit
+)
 
 -- name: delete_attempts
 DELETE FROM attempts WHERE delivery_id IN :ids

@@ -6,8 +6,8 @@ UPDATE state SET head = head + :count, clock = CASE WHEN clock > :now THEN clock
 SELECT head, clock, revision FROM state
 
 -- name: insert_event
-INSERT INTO events (seq, id, type, time, logged_at, owner, tool, data)
-VALUES (:seq, :id, :type, :time, :logged_at, :owner, :tool, :data)
+INSERT INTO events (seq, id, type, time, logged_at, owner, project, tool, data)
+VALUES (:seq, :id, :type, :time, :logged_at, :owner, :project, :tool, :data)
 
 -- name: logged_ids
 SELECT id FROM events WHERE id IN :ids
@@ -34,6 +34,7 @@ WHERE seq > :after AND seq <= :upto
     AND time >= :since  -- if since
     AND time <= :until  -- if until
     AND (owner IS NULL OR owner = :owner)  -- if owner
+    AND (project IS NULL OR project = :project)  -- if project
 ORDER BY seq
     DESC  -- if newest_first
 LIMIT :limit
@@ -43,7 +44,7 @@ SELECT * FROM events WHERE seq > :after ORDER BY seq LIMIT :limit
 
 -- name: events_within
 -- PostgreSQL knows the size of a large text without reading it.
-SELECT id, type, time, data, owner, seq FROM (
+SELECT id, type, time, data, owner, seq, project FROM (
     SELECT *, SUM(octet_length(data)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) - octet_length(data) AS bytes_before
     FROM (SELECT * FROM events WHERE seq > :after ORDER BY seq LIMIT :limit) AS page
 ) AS sized
@@ -73,6 +74,7 @@ SELECT MAX(seq) FROM (SELECT seq FROM events WHERE seq > :after AND seq < :befor
 -- name: prune_events
 DELETE FROM events
 WHERE seq > :after AND seq <= :upto AND NOT EXISTS (SELECT 1 FROM deliveries WHERE event_seq = events.seq)
+    AND NOT EXISTS (SELECT 1 FROM pending_matches WHERE event_seq = events.seq)
 
 -- name: mark_pruned
 UPDATE state SET pruned = :upto, pruned_before = :cutoff WHERE pruned < :upto

@@ -1,7 +1,9 @@
 -- name: select_memories
-SELECT id, namespace, title, content, tier, tags, priority, metadata, agent_id, created_at, updated_at, expires_at
+SELECT id, namespace, title, content, tier, tags, priority, metadata, agent_id, created_at, updated_at, expires_at,
+    owner, project
 FROM memories
 WHERE (expires_at IS NULL OR expires_at > :now)
+    AND (owner IS NULL OR (owner = :owner AND COALESCE(project, :project) = :project))  -- if owner
     AND id = :id  -- if id
     AND place = :place  -- if place
     AND namespace = :namespace  -- if namespace
@@ -9,10 +11,12 @@ WHERE (expires_at IS NULL OR expires_at > :now)
 ORDER BY priority DESC, updated_at DESC LIMIT :limit
 
 -- name: search_memories
-SELECT id, namespace, memories.title, content, tier, tags, priority, metadata, agent_id, created_at, updated_at, expires_at
+SELECT id, namespace, memories.title, content, tier, tags, priority, metadata, agent_id, created_at, updated_at, expires_at,
+    owner, project
 FROM memory_words JOIN memories ON number = memory_words.rowid WHERE memory_words MATCH :words  -- if sqlite
 FROM memories WHERE words @@ plainto_tsquery('simple', :words)  -- if postgres
     AND (expires_at IS NULL OR expires_at > :now)
+    AND (owner IS NULL OR (owner = :owner AND COALESCE(project, :project) = :project))  -- if owner
     AND namespace = :namespace  -- if namespace
     AND tier = :tier  -- if tier
 ORDER BY bm25(memory_words, 5.0, 1.0),  -- if sqlite
@@ -22,10 +26,11 @@ LIMIT :limit
 
 -- name: save_memory
 INSERT INTO memories (
-    id, place, namespace, title, content, tier, tags, priority, metadata, agent_id, created_at, updated_at, expires_at
+    id, place, namespace, title, content, tier, tags, priority, metadata, agent_id, created_at, updated_at, expires_at,
+    owner, project
 ) VALUES (
     :id, :place, :namespace, :title, :content, :tier, :tags, :priority, :metadata, :agent_id, :created_at, :updated_at,
-    :expires_at
+    :expires_at, :owner, :project
 )
 ON CONFLICT (id) DO UPDATE SET content = excluded.content, tier = excluded.tier, tags = excluded.tags,
     priority = excluded.priority, metadata = excluded.metadata, updated_at = excluded.updated_at,
@@ -57,5 +62,8 @@ ON CONFLICT (source_id, target_id, relation) DO UPDATE SET valid_until = exclude
 -- name: links_of_memory
 SELECT * FROM memory_links
 WHERE (source_id = :id OR target_id = :id)
-    AND NOT EXISTS (SELECT 1 FROM memories WHERE (id = source_id OR id = target_id) AND expires_at <= :now)
+    AND NOT EXISTS (
+        SELECT 1 FROM memories
+        WHERE (id = source_id OR id = target_id) AND (expires_at <= :now OR owner <> :owner OR project <> :project)
+    )
 ORDER BY created_at, relation

@@ -3,7 +3,7 @@ INSERT INTO deliveries (subscription_id, event_seq, correlation_id, status, wait
 VALUES (:subscription_id, :event_seq, :correlation_id, 'pending', :now, :now)
 
 -- name: backlogs
-SELECT id, pending_count FROM subscriptions WHERE pending_count > 0
+SELECT id, pending_count FROM subscriptions WHERE pending_count > 0 AND ended_at IS NULL
 
 -- name: next_due
 SELECT due_at FROM deliveries WHERE subscription_id = :subscription_id AND status = 'pending'
@@ -36,9 +36,9 @@ WHERE id IN (
         SELECT 1 FROM deliveries
         WHERE subscription_id = :subscription_id AND status = 'pending' AND due_at > :now AND leased_by IS NOT NULL
     ) AND NOT EXISTS (
-        SELECT 1 FROM deliveries AS postponed
-        WHERE subscription_id = (SELECT 'unmatched/' || owner FROM subscriptions WHERE id = :subscription_id)
-            AND status = 'unmatched' AND postponed.event_seq <= deliveries.event_seq
+        SELECT 1 FROM pending_matches
+        WHERE owner = (SELECT owner FROM subscriptions WHERE id = :subscription_id)
+            AND pending_matches.event_seq <= deliveries.event_seq
     )
     FOR UPDATE SKIP LOCKED  -- if postgres
 )
@@ -122,27 +122,23 @@ UPDATE deliveries SET status = 'pending', waiting_since = :now, due_at = :now, s
 WHERE id IN :ids AND status = :status
 
 -- name: insert_postponed
--- One row stands for all of an owner's undecided subscriptions, whose ids are in `watermark` as JSON. The row is
--- under no subscription's id, so counts, claims and replay never see it.
-INSERT INTO deliveries (subscription_id, event_seq, correlation_id, status, waiting_since, due_at, watermark)
-VALUES ('unmatched/' || :owner, :event_seq, '', 'unmatched', :now, :now, :subscription_ids)
+INSERT INTO pending_matches (owner, event_seq, subscription_ids) VALUES (:owner, :event_seq, :subscription_ids)
 
 -- name: owners_with_postponed
 SELECT owner FROM (SELECT DISTINCT owner FROM subscriptions) AS owners
-WHERE EXISTS (SELECT 1 FROM deliveries WHERE subscription_id = 'unmatched/' || owner AND status = 'unmatched')
+WHERE EXISTS (SELECT 1 FROM pending_matches WHERE pending_matches.owner = owners.owner)
 
 -- name: oldest_postponed
-SELECT id, event_seq, watermark AS subscription_ids FROM deliveries
-WHERE subscription_id = 'unmatched/' || :owner AND status = 'unmatched'
-ORDER BY event_seq LIMIT :limit
+SELECT id, event_seq, subscription_ids FROM pending_matches WHERE owner = :owner ORDER BY event_seq LIMIT :limit
 
 -- name: first_postponed_seq
-SELECT MIN(event_seq) FROM deliveries
-WHERE subscription_id = (SELECT 'unmatched/' || owner FROM subscriptions WHERE id = :subscription_id)
-    AND status = 'unmatched'
+SELECT MIN(event_seq) FROM pending_matches WHERE owner = (SELECT owner FROM subscriptions WHERE id = :subscription_id)
 
 -- name: delete_postponed
-DELETE FROM deliveries WHERE id = :id AND status = 'unmatched'
+DELETE FROM pending_matches WHERE id = :id
+
+-- name: prune_postponed
+DELETE FROM pending_matches WHERE owner NOT IN (SELECT owner FROM subscriptions)
 
 -- name: claim_chosen
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end

@@ -1,25 +1,46 @@
 -- name: select_subscriptions
 SELECT * FROM subscriptions
-WHERE id = :id  -- if id
-ORDER BY created_at, id
+WHERE ended_at IS NULL  -- if live
+WHERE ended_at IS NOT NULL  -- if ended
+    AND id = :id  -- if id
+ORDER BY subscribed_at, id
 
 -- name: save_subscription
-INSERT INTO subscriptions (id, kind, owner, has_token, created_at, options, target, endpoint, fingerprint, expires_at)
-VALUES (:id, :kind, :owner, :has_token, :now, :options, :target, :endpoint, :fingerprint, :expires_at)
+INSERT INTO subscriptions (
+    id, kind, owner, has_token, project, subscribed_at, options, target, endpoint, fingerprint, expires_at
+) VALUES (:id, :kind, :owner, :has_token, :project, :now, :options, :target, :endpoint, :fingerprint, :expires_at)
 ON CONFLICT (id) DO UPDATE SET options = excluded.options, target = excluded.target, endpoint = excluded.endpoint,
     fingerprint = excluded.fingerprint, expires_at = excluded.expires_at
+
+-- name: revive_subscription
+UPDATE subscriptions SET ended_at = NULL, subscribed_at = :now, every_project = 0, failing_since = NULL, last_error = NULL
+WHERE id = :id AND ended_at IS NOT NULL
 
 -- name: set_paused
 UPDATE subscriptions SET paused = :reason WHERE id = :id
 
--- name: delete_subscription
-DELETE FROM subscriptions WHERE id = :id
+-- name: set_awaits_operator
+UPDATE subscriptions SET awaits_operator = :awaits WHERE id = :id
+
+-- name: end_subscription
+UPDATE subscriptions SET ended_at = :now, endpoint = NULL, awaits_operator = 0, paused = :paused WHERE id = :id
+
+-- name: stopped_subscriptions
+SELECT * FROM subscriptions WHERE owner = :owner AND paused = :reason
+
+-- name: ended_with_backlog
+SELECT id FROM subscriptions WHERE ended_at IS NOT NULL AND pending_count + dlq_count > 0
+
+-- name: prune_subscriptions
+DELETE FROM subscriptions
+WHERE ended_at < :before AND paused IS NULL
+    AND NOT EXISTS (SELECT 1 FROM deliveries WHERE subscription_id = subscriptions.id)
 
 -- name: set_revision
 UPDATE state SET revision = :revision
 
 -- name: count_owned
-SELECT COUNT(*) FROM subscriptions WHERE owner = :owner
+SELECT COUNT(*) FROM subscriptions WHERE owner = :owner AND COALESCE(project, '') = :project AND ended_at IS NULL
 
 -- name: adjust_counts
 UPDATE subscriptions

@@ -2,11 +2,12 @@
 
 import uuid
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp_hooks import times
 from mcp_hooks.errors import HooksError
 from mcp_hooks.events import models
+from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import memories
 from mcp_hooks.store.database import Tx
 from mcp_hooks.store.memories import Memory
@@ -14,11 +15,19 @@ from mcp_hooks.store.memories import Memory
 LIFETIMES = {"short": 6 * 3600, "mid": 7 * 86400, "long": None}
 _MOST_VERSIONS = 1024
 
-Change = tuple[Any, models.Payload | None]
+
+class Change(NamedTuple):
+    """What a change gives its caller, and its event."""
+
+    result: Any
+    event: models.Payload | None
+    about: list[Memory]
+    """The memories that the event tells of. If one is private, so is the event."""
 
 
-def require(tx: Tx, memory_id: str) -> Memory:
-    if memory := memories.get(tx, memory_id):
+def require(tx: Tx, caller: Caller, memory_id: str) -> Memory:
+    """Another caller's private memory looks like none."""
+    if memory := memories.get(tx, memory_id, caller):
         return memory
     raise HooksError("memory not found")
 
@@ -28,15 +37,19 @@ def draft(namespace: str, title: str, content: str, tier: str, agent_id: str | N
     return Memory(str(uuid.uuid4()), namespace, title, content, tier, [], 5, {}, agent_id, now, now, None)
 
 
+def _kept_to(caller: Caller, memory: Memory) -> Memory:
+    return replace(memory, owner=caller.name, project=caller.project, metadata=memory.metadata | {"scope": "private"})
+
+
 def _longest(*tiers: str) -> str:
     return max(tiers, key=list(LIFETIMES).index)
 
 
 def _put(tx: Tx, memory: Memory) -> Memory:
     """Insert or update a memory, identified by its namespace and title. An update never shortens its lifetime."""
-    if existing := memories.titled(tx, memory.namespace, memory.title):
-        kept = {"id": existing.id, "agent_id": existing.agent_id, "created_at": existing.created_at}
-        memory = replace(memory, tier=_longest(memory.tier, existing.tier), **kept)  # type: ignore[arg-type]
+    if existing := memories.in_place_of(tx, memory):
+        kept = {name: getattr(existing, name) for name in ("id", "agent_id", "created_at", "project")}
+        memory = replace(memory, tier=_longest(memory.tier, existing.tier), **kept)
     now, lifetime = times.now(), LIFETIMES[memory.tier]
     memory = replace(memory, updated_at=now, expires_at=lifetime and now + lifetime)
     memories.save(tx, memory)
@@ -46,7 +59,7 @@ def _put(tx: Tx, memory: Memory) -> Memory:
 def _versioned_title(tx: Tx, memory: Memory) -> str:
     for number in range(2, _MOST_VERSIONS + 1):
         title = f"{memory.title} ({number})"
-        if not memories.titled(tx, memory.namespace, title):
+        if not memories.in_place_of(tx, replace(memory, title=title)):
             return title
     raise HooksError(f"This title already has {_MOST_VERSIONS} versions. Choose another title.")
 
@@ -59,8 +72,12 @@ def _with_first_author(memory: Memory, existing: Memory) -> Memory:
     return memory
 
 
-def store(tx: Tx, memory: Memory, on_conflict: str) -> Change:
-    if existing := memories.titled(tx, memory.namespace, memory.title):
+def store(tx: Tx, caller: Caller, memory: Memory, on_conflict: str) -> Change:
+    scope, private = memory.metadata.get("scope"), _kept_to(caller, memory)
+    # An update that names no scope must not publish what was private.
+    if scope == "private" or (scope is None and memories.in_place_of(tx, private)):
+        memory = private
+    if existing := memories.in_place_of(tx, memory):
         if on_conflict == "error":
             raise HooksError(
                 f"CONFLICT: the title '{memory.title}' already exists in namespace '{memory.namespace}' "
@@ -73,73 +90,79 @@ def store(tx: Tx, memory: Memory, on_conflict: str) -> Change:
     saved = _put(tx, memory)
     result = {name: getattr(saved, name) for name in ("id", "tier", "title", "namespace", "agent_id")}
     duplicate = {"duplicate": True} if saved.id != memory.id else {}
-    return result | duplicate, models.MemoryStore(memory_id=saved.id, namespace=saved.namespace)
+    return Change(result | duplicate, models.MemoryStore(memory_id=saved.id, namespace=saved.namespace), [saved])
 
 
-def promote(tx: Tx, memory_id: str, tier: str) -> Change:
-    memory = require(tx, memory_id)
+def promote(tx: Tx, caller: Caller, memory_id: str, tier: str) -> Change:
+    memory = require(tx, caller, memory_id)
     if _longest(tier, memory.tier) != tier:
         raise HooksError(f"The memory's tier is {memory.tier}, and a promotion cannot shorten that to {tier}.")
     _put(tx, replace(memory, tier=tier))
     event = models.MemoryPromote(memory_id=memory.id, namespace=memory.namespace, mode="tier", tier=tier)
-    return {"promoted": True, "mode": "tier", "id": memory.id, "tier": tier}, event
+    return Change({"promoted": True, "mode": "tier", "id": memory.id, "tier": tier}, event, [memory])
 
 
-def clone_upward(tx: Tx, memory_id: str, namespace: str) -> Change:
-    memory = require(tx, memory_id)
+def clone_upward(tx: Tx, caller: Caller, memory_id: str, namespace: str) -> Change:
+    memory = require(tx, caller, memory_id)
     if not memory.namespace.startswith(f"{namespace}/"):
         raise HooksError(f"to_namespace must be an ancestor of '{memory.namespace}', as 'a' is of 'a/b'.")
     clone = _put(tx, replace(memory, id=str(uuid.uuid4()), namespace=namespace, created_at=times.now()))
     memories.save_link(tx, clone.id, memory.id, "derived_from")
     details = {"clone_id": clone.id, "to_namespace": namespace}
     event = models.MemoryPromote(memory_id=memory.id, namespace=memory.namespace, mode="vertical", **details)
-    return {"promoted": True, "mode": "vertical", "source_id": memory.id, **details}, event
+    return Change({"promoted": True, "mode": "vertical", "source_id": memory.id, **details}, event, [memory])
 
 
-def delete(tx: Tx, memory_id: str) -> Change:
-    memory = require(tx, memory_id)
+def delete(tx: Tx, caller: Caller, memory_id: str) -> Change:
+    memory = require(tx, caller, memory_id)
     memories.delete(tx, [memory.id])
     event = models.MemoryDelete(memory_id=memory.id, namespace=memory.namespace, title=memory.title, tier=memory.tier)
-    return {"deleted": True}, event
+    return Change({"deleted": True}, event, [memory])
 
 
-def link(tx: Tx, source_id: str, target_id: str, relation: str) -> Change:
+def link(tx: Tx, caller: Caller, source_id: str, target_id: str, relation: str) -> Change:
     if source_id == target_id:
         raise HooksError("A memory cannot be linked to itself.")
-    source, _ = require(tx, source_id), require(tx, target_id)
+    source, target = require(tx, caller, source_id), require(tx, caller, target_id)
     memories.save_link(tx, source_id, target_id, relation)
     event = models.MemoryLinkCreated(
         memory_id=source_id, namespace=source.namespace, target_id=target_id, relation=relation
     )
-    return {"linked": True, "source_id": source_id, "target_id": target_id, "relation": relation}, event
+    result = {"linked": True, "source_id": source_id, "target_id": target_id, "relation": relation}
+    return Change(result, event, [source, target])
 
 
-def invalidate(tx: Tx, source_id: str, target_id: str, relation: str, valid_until: float) -> Change:
+def invalidate(tx: Tx, caller: Caller, source_id: str, target_id: str, relation: str, valid_until: float) -> Change:
     key = {"source_id": source_id, "target_id": target_id, "relation": relation}
-    found = next((row for row in memories.links(tx, source_id) if row.items() >= key.items()), None)
+    found = next((row for row in memories.links(tx, source_id, caller) if row.items() >= key.items()), None)
     until, previous = times.rfc3339(valid_until), times.optional(found["valid_until"] if found else None)
     result = {"found": found is not None, **key, "valid_until": until, "previous_valid_until": previous}
     if found is None:
-        return result, None
+        return Change(result, None, [])
     memories.save_link(tx, source_id, target_id, relation, valid_until)
-    return result, models.MemoryLinkInvalidated(
+    source, target = require(tx, caller, source_id), require(tx, caller, target_id)
+    event = models.MemoryLinkInvalidated(
         memory_id=source_id,
-        namespace=require(tx, source_id).namespace,
+        namespace=source.namespace,
         target_id=target_id,
         relation=relation,
         valid_until=until,
         previous_valid_until=previous,
     )
+    return Change(result, event, [source, target])
 
 
-def consolidate(tx: Tx, ids: list[str], merged: Memory) -> Change:
+def consolidate(tx: Tx, caller: Caller, ids: list[str], merged: Memory) -> Change:
     """`merged` takes the sources' tags and highest priority, and the first one's namespace if it has none."""
-    sources = [require(tx, memory_id) for memory_id in ids]
+    sources = [require(tx, caller, memory_id) for memory_id in ids]
     memories.delete(tx, ids)  # The sources are deleted first, because the merged memory may reuse a source's title.
     tags = list(dict.fromkeys(tag for source in sources for tag in source.tags))
     namespace, priority = merged.namespace or sources[0].namespace, max(source.priority for source in sources)
-    if memories.titled(tx, namespace, merged.title):
+    merged = replace(merged, namespace=namespace, tags=tags, priority=priority)
+    if any(source.owner is not None for source in sources):
+        merged = _kept_to(caller, merged)
+    if memories.in_place_of(tx, merged):
         raise HooksError("Another memory in that namespace has this title. Add its id to ids, or choose another title.")
-    saved = _put(tx, replace(merged, namespace=namespace, tags=tags, priority=priority))
+    saved = _put(tx, merged)
     event = models.MemoryConsolidated(memory_id=saved.id, namespace=namespace, source_ids=ids, source_count=len(ids))
-    return {"id": saved.id, "consolidated": len(ids)}, event
+    return Change({"id": saved.id, "consolidated": len(ids)}, event, [saved])

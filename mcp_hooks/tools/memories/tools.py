@@ -151,7 +151,7 @@ class MemoryTools:
         agent_id: str | None = None,
         scope: Literal["private", "team", "unit", "org", "collective"] | None = None,
     ) -> Stored:
-        """Store a memory that all callers share (scope is only a label). on_conflict applies to the same title in a
+        """Store a memory that all callers share, unless scope is private. on_conflict applies to the same title in a
         namespace (a/b path). Tiers last: short 6h, mid 7d, long for ever."""
         if len(to_json([tags, metadata])) > _MAX_BYTES:
             raise HooksError("tags and metadata may be 64 KiB at most.")
@@ -167,9 +167,11 @@ class MemoryTools:
 
     async def memory_get(self, id: str) -> Got:
         """Get a memory and its links."""
+        caller = calling()
 
         def read(tx: Tx) -> Any:
-            return _view(changes.require(tx, id)) | {"links": [_with_times(link) for link in memories.links(tx, id)]}
+            memory = changes.require(tx, caller, id)
+            return _view(memory) | {"links": [_with_times(link) for link in memories.links(tx, id, caller)]}
 
         return cast(Got, await self._database.read(read))
 
@@ -177,14 +179,18 @@ class MemoryTools:
         self, namespace: Namespace | None = None, tier: Tier | None = None, limit: int = 20
     ) -> Listed:
         """List memories, by priority and then newest first."""
-        found = await self._database.read(lambda tx: memories.ranked(tx, namespace, tier, page_size(limit)))
+        caller = calling()
+        found = await self._database.read(lambda tx: memories.ranked(tx, caller, namespace, tier, page_size(limit)))
         return {"memories": [_view(memory) for memory in found], "count": len(found)}
 
     async def memory_search(
         self, query: str, namespace: Namespace | None = None, tier: Tier | None = None, limit: int = 20
     ) -> Found:
         """Find memories that have every word of the query, best first."""
-        found = await self._database.read(lambda tx: memories.search(tx, query, namespace, tier, page_size(limit)))
+        caller = calling()
+        found = await self._database.read(
+            lambda tx: memories.search(tx, caller, query, namespace, tier, page_size(limit))
+        )
         return {"results": [_view(memory) for memory in found], "count": len(found)}
 
     async def memory_promote(
@@ -225,8 +231,10 @@ class MemoryTools:
 
         def write(tx: Tx) -> Any:
             memories.delete_expired(tx)
-            result, payload = change(tx, *arguments)
-            self._publisher.publish(tx, [self._factory.built_in(payload, acting)] if payload else [])
+            result, payload, about = change(tx, acting, *arguments)
+            if payload:
+                is_private = any(memory.owner is not None for memory in about)
+                self._publisher.publish(tx, [self._factory.built_in(payload, acting, is_private=is_private)])
             return result
 
         return await self._database.write(write, lock=locks.MEMORIES)
@@ -249,4 +257,4 @@ def _with_times(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _view(memory: Memory) -> dict[str, Any]:
-    return _with_times(asdict(memory))
+    return _with_times({name: value for name, value in asdict(memory).items() if name not in ("owner", "project")})
