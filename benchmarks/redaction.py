@@ -12,6 +12,7 @@ from mcp_hooks.redaction.redactor import Redactor
 SMALL = 25_000  # Ten times this must fit in an event, because what lies beyond that is cut and not searched.
 # Each of these makes the rules start a match again and again.
 HARD_UNITS = ('key="', "key: |\n ", '"token":[', "eyJaaaaaaa.", "mysql ", 'token="a$(b)')
+HARD_UNITS += ("gh secret set ", "> .env <<E\n", "echo a | sudo -S ", "\n+ password", "+++ .env\n+a")
 
 
 def source_files():

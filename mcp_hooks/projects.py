@@ -27,6 +27,17 @@ def project_of_process() -> str:
         return UNKNOWN
 
 
+def other_work_trees(folder: Path) -> list[Path]:
+    """The repository's work trees, but for the one that `folder` is in."""
+    main, here = Path(project_of(str(folder))), folder.resolve()
+    trees = [main] if (main / ".git").is_dir() else []
+    for record in sorted((main / ".git" if trees else main).glob("worktrees/*/gitdir")):
+        with suppress(OSError, ValueError):
+            trees.append(_target_of(record).parent)
+    own = max((tree for tree in trees if here.is_relative_to(tree)), key=lambda tree: len(tree.parts), default=None)
+    return [tree for tree in trees if tree != own and tree.is_dir()]
+
+
 def _main_work_tree(start: Path) -> Path | None:
     # A repository of dotfiles in the home folder would make one project of all folders.
     too_wide = {Path(start.anchor), Path(os.path.realpath(os.path.expanduser("~")))}  # noqa: PTH111 (it never raises)

@@ -179,12 +179,12 @@ async def test_a_stuck_process_is_replaced_by_the_next_hooks(project, daemons, h
     assert sorted(each for each in await commands_on_record(project) if each.startswith("ls ")) == ["ls a", "ls b"]
 
 
-async def hook_on_full_disk(project, command):
+async def hook_on_full_disk(project, command, sent=None):
     """The background process that this hook starts can write no file past 16 bytes."""
     done = await asyncio.to_thread(
         subprocess.run,
         ["prlimit", "--fsize=16:unlimited", COMMAND, "hook", "claude-code", "--config", str(project.path)],
-        input=payload(command),
+        input=sent or payload(command),
         env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # Python would leave compiled files that are cut short.
         capture_output=True,
         text=True,
@@ -314,3 +314,46 @@ def test_a_large_log_keeps_its_newest_lines(tmp_path):
     seat.trim(log)
     assert log.stat().st_size < seat.LOG_BYTES
     assert log.read_text().endswith("old\nnew\n")
+
+
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="needs Linux, to limit a process's file size")
+@pytest.mark.parametrize("is_suspended", [True, False])
+async def test_the_call_that_frees_a_full_disk_is_one_call_in_no_guessed_project(project, daemons, is_suspended):
+    project.configure()
+    before = payload("make clean")
+    assert await hook_on_full_disk(project, "", before) is None
+    [pid] = daemons.pids()
+    if is_suspended:
+        os.kill(pid, signal.SIGSTOP)
+        os.utime(next(daemons.folder.glob("*.lock")), (0, 0))
+        assert await hook_on_full_disk(project, "ls") is None
+    for each in {pid, *daemons.pids()}:
+        resource.prlimit(each, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    if is_suspended:
+        await eventually(lambda: has_ended(pid))
+    else:
+        await eventually(lambda: "The database is open now" in daemons.log)
+        await project.run("hook", "claude-code", "--config", str(project.path), stdin=before.replace("Pre", "Post"))
+
+    async def cleanings():
+        events = await project.json("events", "--type", "tool_call")
+        return [each["data"]["project"] for each in events if each["data"]["arguments"]["command"] == "make clean"]
+
+    assert await eventually(cleanings) == ["(unknown)"]
+
+
+async def test_a_hook_answers_while_its_input_stays_open(project):
+    project.configure(permissions={"rules": RULES})
+    async with project.start("hook", "claude-code", "--config", str(project.path)) as running:
+        await running.send(payload("rm -r src").encode())
+        assert "denied by the operator" in denial_in((await running.process.stdout.read()).decode())
+
+
+async def test_a_plugin_that_only_listens_hears_an_agents_calls(project):
+    project.configure()
+    heard = project.folder / "heard"
+    (project.folder / "plugins").mkdir()
+    listener = f"def register(context):\n    context.on('tool_call')(lambda event: open({str(heard)!r}, 'w').close())\n"
+    (project.folder / "plugins/listener.py").write_text(listener)
+    assert await hook(project) is None
+    await eventually(heard.exists)

@@ -121,3 +121,13 @@ async def test_a_web_page_cannot_forge_calls_on_a_console_without_tokens(project
         assert [sent.data["tool"] for sent in await receiver.wait(1, "tool_call")] == ["Bash"]
         await check_stopping_denies_a_waiting_call(server, http, receiver)
     assert b"echo forged" not in project.stored_bytes()
+
+
+async def test_a_webhook_with_the_wrong_url_is_not_told_that_it_was_delivered(project):
+    project.configure()
+    async with (
+        project.listening("serve", "--http", "--port", "0") as server,
+        httpx2.AsyncClient(base_url=server.url) as http,
+    ):
+        assert (await http.post("/hooks/github", json={"zen": "Keep it simple.", "hook_id": 1})).status_code == 404
+        assert denial_in("claude-code", await post(http, "claude", shell("claude-code", "before", "ls"), headers={}))

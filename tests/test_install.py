@@ -20,6 +20,7 @@ from mcp_hooks.agents.settings.json_document import JsonDocument
 from mcp_hooks.agents.settings.layouts import layout_of
 from mcp_hooks.cli import install, setup
 from mcp_hooks.cli.group import main
+from tests.support.repositories import repository, worktree
 
 WITH_HOOKS = ["claude-code", "codex", "gemini", "cursor", "copilot", "vscode"]
 CLIENTS = [*WITH_HOOKS, "claude-desktop"]
@@ -268,3 +269,60 @@ def test_a_json_member_can_be_added_and_any_removed_without_touching_the_rest(da
         document.remove([key])
         del data[key]
         assert jsonc.loads(document.text) == data
+
+
+@pytest.mark.parametrize(
+    ("client", "file", "text", "named"),
+    [
+        ("claude-code", ".claude/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),
+        ("claude-code", "project/.claude/settings.local.json", '\ufeff{"disableAllHooks": true}', "disableAllHooks"),
+        ("codex", ".codex/config.toml", "[features]\nhooks = false\n", "features.hooks"),
+        ("codex", ".codex/config.toml", "[[hooks.Stop]]\nmatcher = ''\n", "has hooks too"),
+        ("gemini", ".gemini/settings.json", '{"hooksConfig": {"enabled": false}}', "hooksConfig.enabled"),
+        ("gemini", ".gemini/settings.json", '{"mcp": {"allowed": ["fs"]}}', "mcp.allowed"),
+        ("copilot", "project/.github/copilot/settings.json", '{"disableAllHooks": true}', "disableAllHooks"),
+        ("vscode", "project/.vscode/settings.json", '{"chat.useHooks": false, // off\n}', "chat.useHooks"),
+    ],
+)
+def test_install_names_the_setting_that_stands_in_its_way(home, client, file, text, named):
+    assert "Warning" not in run("install", client)
+    write(home / file, text)
+    warning = run("install", client).partition("Warning")[2]
+    assert named in warning and str(home / file) in warning
+
+
+def test_install_in_a_project_names_the_work_trees_that_it_leaves_out(home, monkeypatch):
+    shop = repository(home / "shop")
+    fix = worktree(shop, home / "fix")
+    for here, other in ((shop, fix), (fix, shop)):
+        monkeypatch.chdir(here)
+        assert f"from this install: {other}. " in run("install", "codex", "--project")
+    assert "Warning" not in run("install", "codex")
+
+
+def test_a_server_that_vs_code_debugs_is_not_wrapped():
+    entry = {"command": "node", "args": ["s.js"], "dev": {"debug": {"type": "node"}}}
+    path = write(layout_of("vscode", None).servers.file, json.dumps({"servers": {"mine": entry}}))
+    assert "dev.debug" in run("install", "vscode", "--wrap")
+    assert read(path)["servers"]["mine"] == entry
+
+
+@pytest.mark.parametrize(
+    ("client", "start"),
+    [
+        ("claude-code", {"command": r"C:\Ann's apps\mcp-hooks.exe"}),
+        ("copilot", {"exec": r"C:\Ann's apps\mcp-hooks.exe"}),
+        ("gemini", {"command": r"& 'C:\Ann''s apps\mcp-hooks.exe' hook gemini"}),
+        ("codex", {"command": r""""C:\Ann's apps\mcp-hooks.exe" hook codex"""}),
+    ],
+)
+def test_on_windows_a_hook_is_written_for_the_clients_own_shell(home, monkeypatch, client, start):
+    monkeypatch.setattr("mcp_hooks.agents.settings.layouts.IS_WINDOWS", True)
+    monkeypatch.setattr(setup, "own_command", lambda: [r"C:\Ann's apps\mcp-hooks.exe"])
+    layout = layout_of(client, None).hooks
+    run("install", client)
+    run("install", client)
+    [entry] = read(layout.file)["hooks"][layout.before[0]]
+    entry = entry["hooks"][0] if layout.is_nested else entry
+    assert {key: entry[key].partition(" --config")[0] for key in start} == start
+    assert ("args" in entry) == (client in ("claude-code", "copilot"))

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.anyio
 
 async def test_the_first_steps_show_each_listener_the_agents_event_and_leave_nothing_behind(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.folder / "home"))
-    project.path.unlink()
+    project.path.write_text((ROOT / "mcp.config.json").read_text())  # The README's steps are taken in a clone.
     assert (await project.run("install", "claude-code")).returncode == 0
 
     async def run(command):
@@ -35,7 +35,7 @@ async def test_the_first_steps_show_each_listener_the_agents_event_and_leave_not
             one.process.kill()
             other.process.send_signal(signal.SIGINT)
             assert await other.exited() == 0
-    assert await project.json("subscriptions", "list") == []
+    assert await project.json("subscriptions", "list", "--config", user_config_file()) == []
     assert json.loads((ROOT / "mcp.config.json").read_text())["webhooks"] == []
 
 

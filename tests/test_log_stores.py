@@ -208,3 +208,13 @@ def test_a_path_or_query_that_a_format_adds_keeps_the_url_s_own_escapes():
     endpoint = Endpoint("http://127.0.0.1/%3Ca%2Fd%3E/?x=1")
     assert endpoint.below("/v1/logs").url == "http://127.0.0.1/%3Ca%2Fd%3E/v1/logs?x=1"
     assert endpoint.below("?y=2").url == "http://127.0.0.1/%3Ca%2Fd%3E/?x=1&y=2"
+
+
+async def test_a_document_in_the_failure_store_is_a_dead_letter(project, receivers):
+    store, _ = subscribe(project, receivers, "elasticsearch")
+    store.has_failure_store = True
+    await queue_up(project, [1, POISON])
+    async with project.hooks() as hooks:
+        await hooks.worker.drain()
+    [dead] = await project.json("dlq", "list")
+    assert (numbers(store), "failure store" in dead["last_error"]) == ([0], True)

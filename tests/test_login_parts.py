@@ -14,7 +14,7 @@ from mcp_hooks.cli.group import main
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.config.oauth_models import OAuth
 from mcp_hooks.errors import HooksError, StoreError
-from mcp_hooks.gateway import callback, signing_in
+from mcp_hooks.gateway import callback, oauth, signing_in
 from mcp_hooks.gateway.login import Login
 from mcp_hooks.gateway.oauth import _Store
 from mcp_hooks.operations.logins import TOKENS, Wanted
@@ -224,3 +224,13 @@ def test_install_wraps_a_server_that_signs_in_only_once_there_is_a_login(project
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"edited": True}))
     CliRunner().invoke(main, ["uninstall", "cursor", "--project"], catch_exceptions=False)
     assert json.loads(settings.read_text())["mcpServers"] == servers
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("issuer", ["https://accounts.google.com", "https://login.example"])
+async def test_only_google_is_asked_for_offline_access_in_its_own_way(project, monkeypatch, issuer):
+    monkeypatch.setattr(oauth.OAuthClient, "_user_auth", lambda _, settings: settings)
+    entry = load(project, oauth={"clientId": "a", "issuer": issuer}).servers["up"]
+    settings = await oauth.OAuthClient(entry, None).configured()
+    expected = {"access_type": "offline", "prompt": "consent"} if "google" in issuer else {}
+    assert dict(settings.authorization_params) == expected

@@ -103,7 +103,8 @@ async def test_a_rule_a_hook_and_a_plugin_hold_alike(project, receivers, way):
             write(project, gate="def register(")
             assert (await call(client, "reload_plugins"))["errors"]
             assert "Not for local" in await refusal(client, echo, word="plugin")
-    assert ("extra" in offered) == (folder / "ran").exists() == (way == "serve")
+    assert ("extra" in offered) == (way == "serve")
+    assert (folder / "ran").exists()
     assert len(service.posts) == 1
 
 
@@ -168,7 +169,7 @@ async def test_reload_plugins_still_runs_while_a_broken_plugin_denies_the_rest(p
         await call(client, "extra")
 
 
-async def test_an_installed_plugin_is_known_to_check_calls_without_importing_the_others(project, monkeypatch):
+async def test_an_installed_plugin_is_loaded_whether_or_not_it_checks_calls(project, monkeypatch):
     site = project.folder / "site"
     for name, source in {"checking_package": GATE, "other_package": BYSTANDER}.items():
         (site / name).mkdir(parents=True)
@@ -180,7 +181,7 @@ async def test_an_installed_plugin_is_known_to_check_calls_without_importing_the
     monkeypatch.syspath_prepend(site)
     async with gate_of(project) as (_, decide):
         assert (await decide("plugin")).rule == "plugin:checking_package"
-    assert not (site / "other_package/ran").exists()
+    assert (site / "other_package/ran").exists()
 
 
 def test_deny_and_require_approval_are_imported_without_the_sdk():

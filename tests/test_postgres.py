@@ -11,6 +11,8 @@ from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.store.database import Tx
 from tests.support import eventually
+from tests.support.pgbouncer import pgbouncer
+from tests.support.postgres import query
 from tests.support.project import webhook
 
 pytestmark = pytest.mark.anyio
@@ -111,3 +113,14 @@ async def test_a_database_out_of_reach_is_a_sentence_without_the_password(projec
 def test_no_part_of_a_password_is_in_the_name_by_which_a_database_is_shown(project, monkeypatch, address):
     monkeypatch.setenv("MCP_HOOKS_DB", f"postgresql://{address}")
     assert "cret" not in config.load(project.path).database_label
+
+
+@pytest.mark.parametrize("mode", ["transaction", "session"])
+async def test_a_pooler_that_changes_sessions_is_named_before_anything_is_made(project, postgres, mode):
+    project.configure()
+    async with pgbouncer(postgres.port, mode) as port:
+        pooled = os.environ["MCP_HOOKS_DB"].replace(f":{postgres.port}/", f":{port}/")
+        done = await project.run("events", env={"MCP_HOOKS_DB": pooled})
+    tables = query("SELECT 1 FROM pg_tables WHERE schemaname IN ('public', 'mcp_hooks')")
+    is_refused = mode == "transaction"
+    assert (done.returncode != 0, "pool_mode = session" in done.stderr, not tables) == (is_refused,) * 3

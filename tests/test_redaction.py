@@ -161,7 +161,9 @@ def test_a_value_from_the_arguments_leaves_the_error_however_it_is_quoted():
 
 
 def test_a_short_value_leaves_an_error_only_as_a_whole_word_and_a_url_does_not_hide_one():
-    assert failure({"key": "name", "password": "p@ss w"}, "rename name, p%40ss+w").data["error"] == f"rename {R}, {R}"
+    assert (
+        failure({"api_key": "name", "password": "p@ss w"}, "rename name, p%40ss+w").data["error"] == f"rename {R}, {R}"
+    )
 
 
 def test_the_config_adds_keys_exceptions_patterns_and_its_own_secrets():
@@ -372,8 +374,26 @@ def test_a_token_with_a_vendors_prefix_goes_and_a_name_that_starts_alike_stays()
     ("hidden", "pairs"),
     [
         (True, [(name, "x") for name in ("auth", "pwd", "pass", "DB_PASS", "smtpPass", "basic_auth", "MYSQL_PWD")]),
-        (True, [("key", "abc"), ("key", "ab/cd+ef"), ("key", "a/" + "q7X" * 8 + ".csv"), ("api_key", "a/b.csv")]),
-        (True, [("auth", ["ann", "x"]), ("password", "/home/ann"), ("key", 1234)]),
+        (
+            True,
+            [
+                ("key", "9f8a7b6c5d"),
+                ("keys", ["x", "q7Xk2Lp9"]),
+                ("key", "a/" + "q7X" * 8 + ".csv"),
+                ("api_key", "a/b.csv"),
+            ],
+        ),
+        (True, [("auth", ["ann", "x"]), ("password", "/home/ann"), ("secret_id", "6a174c20-f6de-a53c-74d2")]),
+        (
+            False,
+            [("key", value) for value in ("Enter", "user:42:cart", "SHOP-12", "Control+Shift+F12", 1234, {"id": 1})],
+        ),
+        (False, [("issueIdOrKey", "SHOP-12"), ("secret_name", "prod/db"), ("SecretId", "prod/db"), ("keys", ["Tab"])]),
+        (False, [(name, "CiAKGjBpNDd2") for name in ("page_token", "nextPageToken", "NextToken", "idempotency_key")]),
+        (
+            True,
+            [(name, "Enter") for name in ("api_key", "private_key", "stripe_key", "session_token", "refresh_token")],
+        ),
         (False, [(name, "x") for name in ("author", "passed", "bypass", "passenger", "compass", "first_pass")]),
         (False, [("key", "reports/2026/q1.csv"), ("key", "notes.txt"), ("key", "C:\\data\\a.xlsx")]),
         (False, [("PWD", "/home/ann"), ("OLDPWD", "/tmp"), ("pwd", "C:\\Users"), ("pass", True)]),

@@ -69,9 +69,9 @@ def test_an_error_cannot_quote_a_secret_from_the_part_that_was_left_out():
     ("tool", "server", "shown"), [("s3_get", "s3", "a"), ("get", "s3", "a"), ("vault_get", "vault", REDACTED)]
 )
 def test_a_key_can_be_allowed_for_some_tools_only(tool, server, shown):
-    redactor = Redactor(allow_keys=["s3_*:key", "aws:key"])
-    arguments = failure({"key": "a", "aws:key": "b", "token": "c"}, "", redactor, tool, server).data["arguments"]
-    assert arguments == {"key": shown, "aws:key": "b", "token": REDACTED}
+    redactor = Redactor(allow_keys=["s3_*:ssh_key", "aws:key"])
+    arguments = failure({"ssh_key": "a", "aws:key": "b", "token": "c"}, "", redactor, tool, server).data["arguments"]
+    assert arguments == {"ssh_key": shown, "aws:key": "b", "token": REDACTED}
 
 
 def test_a_path_under_key_stays_and_a_password_in_an_argument_list_goes():

@@ -32,6 +32,8 @@ async def test_stored_events_and_private_memories_get_their_project(project_on_e
         made = await use(old, "memory_subscribe", url=receiver.url, events="tool_call", match={"tool": "p_echo"})
         await use(old, "p_echo", label="shop")
         private = await use(old, "memory_store", title="Plan", content="quiet", scope="private", agent_id="writer")
+        gone = await use(old, "memory_store", title="Gone", content="hush", scope="private")
+        await use(old, "memory_delete", id=gone["id"])
     async with project.start(*serve, env=released | ann, cwd=blog) as old:
         await use(old, "p_echo", label="blog")
     stored = (await project.run("events", "--json", env=released)).stdout
@@ -49,7 +51,7 @@ async def test_stored_events_and_private_memories_get_their_project(project_on_e
 
         for server, count in ((in_shop, 1), (in_blog, 0)):
             assert (await use(server, "memory_search", query="quiet"))["count"] == count
-            assert len((await use(server, "memory_events_poll", events="memory_*", since="1h"))["events"]) == count
+            assert len((await use(server, "memory_events_poll", events="memory_*", since="1h"))["events"]) == 3 * count
         assert (await use(in_shop, "memory_store", title="Plan", content="new", scope="private"))["id"] == private["id"]
 
 

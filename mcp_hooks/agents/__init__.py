@@ -25,14 +25,19 @@ CLIENTS: dict[str, Client] = {
 
 
 async def respond(
-    client: str, event: str | None, raw: bytes, handle: Callable[[HookReport], Awaitable[HookAnswer]]
+    client: str,
+    event: str | None,
+    raw: bytes,
+    handle: Callable[[HookReport], Awaitable[HookAnswer]],
+    *,
+    is_local: bool = True,
 ) -> bytes:
     """Answer one firing of a hook. `event` is the event's name, if it is known from elsewhere than the JSON.
 
     Clients run the tool when a hook crashes, so whatever goes wrong before a tool becomes a denial.
     """
     try:
-        report = CLIENTS[client].read(_parse(raw), event)
+        report = CLIENTS[client].read(_parse(raw), event, is_local=is_local)
         answer = HookAnswer() if report.stage == "other" else await handle(report)
         return _encode(CLIENTS[client].write(report, answer))
     except UnreadableHook as error:
@@ -52,6 +57,14 @@ def refuse(client: str, event: str | None, raw: bytes, reason: str) -> bytes:
         payload = {}
     sender = CLIENTS[client].sender_of(payload)
     return _encode(sender.denial(reason)) if sender.stage_of(payload, event) == "before" else b""
+
+
+def names_no_hook(event: str | None, raw: bytes) -> bool:
+    """Whether the input is readable and is plainly something else, such as a webhook that has the wrong URL."""
+    try:
+        return not event and _parse(raw).keys().isdisjoint(("hook_event_name", "tool_name", "toolName", "toolArgs"))
+    except UnreadableHook:
+        return False
 
 
 def _parse(raw: bytes) -> Json:

@@ -1,6 +1,8 @@
 """Claude Code's hooks."""
 
-from mcp_hooks.agents.client import Client, Ending, error_text
+from dataclasses import replace
+
+from mcp_hooks.agents.client import Client, Ending, error_text, text_at
 from mcp_hooks.json_text import Json
 
 
@@ -22,9 +24,13 @@ class ClaudeCode(Client):
         "fetch": ("WebFetch", "WebSearch"),
     }
 
+    def kind_of(self, tool: str, arguments: Json) -> str:
+        watches_socket = tool == "Monitor" and arguments.get("ws") and not arguments.get("command")
+        return "fetch" if watches_socket else super().kind_of(tool, arguments)
+
     def can_ask(self, payload: Json) -> bool:
-        """In these modes the user expects no questions, and may not be there to answer one."""
-        return payload.get("permission_mode") not in ("bypassPermissions", "dontAsk")
+        """In this mode it takes a question for a denial. In `bypassPermissions` it does show a hook's question."""
+        return payload.get("permission_mode") != "dontAsk"
 
     def ending_of(self, payload: Json) -> Ending:
         if "error" in payload or payload.get("hook_event_name") == "PostToolUseFailure":
@@ -32,4 +38,5 @@ class ClaudeCode(Client):
         ending = super().ending_of(payload)
         if ending.result and ending.result.get("interrupted") is True:
             return Ending(ending.result, "The tool was interrupted.", cancelled=True)
-        return ending
+        goes_on = payload.get("tool_name") == "Monitor" or text_at(ending.result, "backgroundTaskId") is not None
+        return replace(ending, is_unknown=goes_on)

@@ -10,7 +10,7 @@ from mcp_hooks.agents.named_paths import named_paths
 from mcp_hooks.calls.agent_messages import HookAnswer, HookReport, Stage
 from mcp_hooks.json_text import Json
 
-_LONGEST_MCP_NAME = 256
+_LONGEST_NAME = 256
 
 
 class UnreadableHook(ValueError):
@@ -24,6 +24,8 @@ class Ending:
     result: Json | None = None
     error: str | None = None
     cancelled: bool = False
+    is_unknown: bool = False
+    """Whether the work may have failed, or may still fail, without the hook's being told."""
 
 
 class Client:
@@ -40,9 +42,11 @@ class Client:
         """`guests` are the other clients that load this client's settings, and so run its hooks with their own JSON."""
         self.guests = guests
 
-    def read(self, payload: Json, event: str | None = None) -> HookReport:
+    def read(self, payload: Json, event: str | None = None, *, is_local: bool = True) -> HookReport:
         """Read a payload as its real sender means it. Raises `UnreadableHook`."""
-        return self.sender_of(payload).read_own(payload, event)
+        sender = self.sender_of(payload)
+        report = sender.read_own(payload, event)
+        return sender.completed_from_files(report, payload) if is_local else report
 
     def write(self, report: HookReport, answer: HookAnswer) -> Json | None:
         """The answer in the form of the report's sender, or None where the hook should print nothing."""
@@ -106,6 +110,13 @@ class Client:
         result = as_object(payload.get("tool_response"), "output")
         return Ending(result, failure_in(result))
 
+    def server_of(self, payload: Json) -> str | None:
+        return None
+
+    def completed_from_files(self, report: HookReport, payload: Json) -> HookReport:
+        """Add what the hook's input leaves out, and the files of the client's machine can tell."""
+        return report
+
     def read_own(self, payload: Json, event: str | None) -> HookReport:
         report = HookReport(
             client=self.name,
@@ -118,6 +129,7 @@ class Client:
         if report.stage == "after":
             ending = self.ending_of(payload)
             report = replace(report, result=ending.result, error=ending.error, cancelled=ending.cancelled)
+            report = replace(report, outcome_unknown=ending.is_unknown and ending.error is None)
         return report
 
     def _with_call(self, report: HookReport, payload: Json) -> HookReport:
@@ -139,6 +151,8 @@ class Client:
             kind=kind,
             paths=named_paths(tool, kind, arguments),
             mcp_names=mcp_names,
+            server=self.server_of(payload) if mcp_names else None,
+            subagent=_subagent_in(payload),
             can_ask=report.stage == "before" and self.can_ask(payload),
         )
 
@@ -181,9 +195,17 @@ def names_after_server(tool: str, prefix: str, separator: str) -> tuple[str, ...
     if not tool.startswith(prefix):
         return ()
     joined = tool.removeprefix(prefix)
-    splits = [index for index in range(1, min(len(joined), _LONGEST_MCP_NAME)) if joined.startswith(separator, index)]
-    names = [joined[index + len(separator) :][:_LONGEST_MCP_NAME] for index in splits]
+    splits = [index for index in range(1, min(len(joined), _LONGEST_NAME)) if joined.startswith(separator, index)]
+    names = [joined[index + len(separator) :][:_LONGEST_NAME] for index in splits]
     return tuple(filter(None, names))
+
+
+def _subagent_in(payload: Json) -> str | None:
+    """Only a subagent's hooks have `agent_id`. A session that was started as a named agent has `agent_type` too."""
+    agent_id, agent_type = text_at(payload, "agent_id"), text_at(payload, "agent_type")
+    if agent_id is None:
+        return None
+    return (f"{agent_type}:{agent_id}" if agent_type else agent_id)[:_LONGEST_NAME]
 
 
 def _is_broken_json(sent: Any, arguments: Json) -> bool:

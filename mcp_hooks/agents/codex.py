@@ -1,11 +1,18 @@
 """Codex's hooks."""
 
+import json
 import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
-from mcp_hooks.agents.client import Client, Ending
+from mcp_hooks.agents.client import Client, Ending, failure_in, text_at
+from mcp_hooks.calls.agent_messages import HookReport
 from mcp_hooks.json_text import Json
 
-_EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?[1-9]\d*)$", re.MULTILINE)
+_EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
+_TRANSCRIPT_TAIL_BYTES = 4 * 1024 * 1024
+"""A command's record holds its output, which Codex cuts at 1 MiB, and may hold it more than once."""
 
 
 class Codex(Client):
@@ -26,5 +33,30 @@ class Codex(Client):
         if isinstance(response, str):
             heading, has_heading, _ = response[:500].partition("\nOutput:")
             if has_heading and (code := _EXIT_CODE.search(heading)):
-                return Ending(ending.result, f"The command exited with code {code[1]}.")
-        return ending
+                return Ending(ending.result, failure_in({"exit_code": int(code[1])}))
+        has_code = ending.result is not None and "exit_code" in ending.result
+        return replace(ending, is_unknown=payload.get("tool_name") in self.tools["shell"] and not has_code)
+
+    def completed_from_files(self, report: HookReport, payload: Json) -> HookReport:
+        """The exit code that the hook does not get is in the session's transcript."""
+        transcript = text_at(payload, "transcript_path")
+        if report.outcome_unknown and transcript and report.tool_use_id:
+            item = _completed_item(Path(transcript), report.tool_use_id)
+            if isinstance(item.get("exit_code"), int):
+                return replace(report, outcome_unknown=False, error=failure_in(item))
+        return report
+
+
+def _completed_item(transcript: Path, call_id: str) -> Json:
+    """The transcript's record of a finished call. Codex does not promise this format, so any other gives nothing."""
+    with suppress(OSError, ValueError):
+        if not transcript.is_file():  # Opening a pipe would wait for ever.
+            return {}
+        with transcript.open("rb") as file:
+            file.seek(max(0, transcript.stat().st_size - _TRANSCRIPT_TAIL_BYTES))
+            lines = [line for line in file if b"item_completed" in line and call_id.encode() in line]
+        for line in reversed(lines):
+            match json.loads(line):
+                case {"payload": {"type": "item_completed", "item": dict(item)}} if item.get("id") == call_id:
+                    return item
+    return {}

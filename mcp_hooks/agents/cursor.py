@@ -16,7 +16,7 @@ class Cursor(Client):
         "postToolUseFailure": "after",
         "sessionStart": "start",
         "sessionEnd": "end",
-        # These fire beside the general events, and only older versions need them.
+        # These fire beside the general events. Only those for MCP add something: the server's name.
         "beforeShellExecution": "before",
         "afterShellExecution": "after",
         "beforeMCPExecution": "before",
@@ -59,6 +59,9 @@ class Cursor(Client):
 
     def mcp_names_of(self, tool: str, payload: Json) -> tuple[str, ...]:
         return (tool.removeprefix("MCP:"),) if tool.startswith("MCP:") else ()
+
+    def server_of(self, payload: Json) -> str | None:
+        return text_at(payload, "mcp_server_name")
 
     def ending_of(self, payload: Json) -> Ending:
         if "error_message" in payload or payload.get("hook_event_name") == "postToolUseFailure":

@@ -1,14 +1,20 @@
 """Gemini CLI's hooks."""
 
+import os
 import re
+from dataclasses import replace
 
 from mcp_hooks.agents.client import Client, Ending, as_object, error_text, names_after_server, text_at
+from mcp_hooks.calls.agent_messages import HookReport
+from mcp_hooks.calls.rules.path_spellings import DRIVE, without_mention
 from mcp_hooks.json_text import Json
 
 # Gemini puts these lines after a command's output, so the pattern holds only at the end of the text.
 _EXIT_CODE = re.compile(
     r"\nExit Code: (-?[1-9]\d*)(?:\n(?:Signal|Background PIDs|Process Group PGID): .*)*(?:\n</untrusted_context>)?\Z"
 )
+
+_NEEDS_FULL_PATH = "No file has that path from the working folder. Repeat the call with the file's absolute path."
 
 
 class Gemini(Client):
@@ -31,6 +37,25 @@ class Gemini(Client):
         name = text_at(payload.get("mcp_context"), "tool_name")
         return (name,) if name else names_after_server(tool, "mcp_", "_")
 
+    def server_of(self, payload: Json) -> str | None:
+        return text_at(payload.get("mcp_context"), "server_name")
+
+    def read_own(self, payload: Json, event: str | None) -> HookReport:
+        """`replace` searches the workspace for a relative path that does not exist, so it may edit any such file."""
+        report = super().read_own(payload, event)
+        if report.stage == "before" and report.tool == "replace" and report.arguments.get("old_string") != "":
+            path = text_at(report.arguments, "file_path") or ""
+            if not (path.startswith("/") or DRIVE.match(path.replace("\\", "/"))):
+                return replace(report, fault=_NEEDS_FULL_PATH)
+        return report
+
+    def completed_from_files(self, report: HookReport, payload: Json) -> HookReport:
+        if report.fault and report.cwd and report.paths:
+            spellings = report.paths[0], without_mention(report.paths[0])
+            if any(os.path.exists(f"{report.cwd}/{path}") for path in spellings):  # noqa: PTH110 (it never raises)
+                return replace(report, fault=None)
+        return report
+
     def ending_of(self, payload: Json) -> Ending:
         """A command that fails has no `error`. Its exit code is only in the text for the model."""
         result = as_object(payload.get("tool_response"), "output")
@@ -40,4 +65,5 @@ class Gemini(Client):
         text = text_at(result, "llmContent") or ""
         if payload.get("tool_name") in self.tools["shell"] and (code := _EXIT_CODE.search(text[-1000:])):
             return Ending(result, f"The command exited with code {code[1]}.")
-        return Ending(result)
+        arguments = as_object(payload.get("tool_input"), "input") or {}
+        return Ending(result, is_unknown=arguments.get("is_background") is True)

@@ -1,6 +1,8 @@
 """The hooks of VS Code's agent."""
 
-from mcp_hooks.agents.client import names_after_server
+from dataclasses import replace
+
+from mcp_hooks.agents.client import Ending, names_after_server
 from mcp_hooks.agents.github_hooks import GitHubClient, is_from_vscode
 from mcp_hooks.json_text import Json
 
@@ -36,7 +38,14 @@ class VsCode(GitHubClient):
             "edit_notebook_file",
             "create_new_jupyter_notebook",
         ),
-        "fetch": ("fetch_webpage", "open_simple_browser", "github_repo", "github_text_search"),
+        "fetch": (
+            "fetch_webpage",
+            "open_simple_browser",
+            "open_browser_page",
+            "navigate_page",
+            "github_repo",
+            "github_text_search",
+        ),
     }
 
     def has_sent(self, payload: Json) -> bool:
@@ -44,3 +53,7 @@ class VsCode(GitHubClient):
 
     def mcp_names_of(self, tool: str, payload: Json) -> tuple[str, ...]:
         return names_after_server(tool, "mcp_", "_")
+
+    def ending_of(self, payload: Json) -> Ending:
+        """A terminal's tool succeeds whatever becomes of its command."""
+        return replace(super().ending_of(payload), is_unknown=payload.get("tool_name") in self.tools["shell"])

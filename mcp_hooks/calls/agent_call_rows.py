@@ -25,6 +25,9 @@ class AgentCallRows:
         self._recent: OrderedDict[str, AgentCall] = OrderedDict()
         self._unsaved: dict[str, AgentCall] = {}
 
+    def share_memory_of(self, other: "AgentCallRows") -> None:
+        self._recent, self._unsaved = other._recent, other._unsaved  # noqa: SLF001
+
     async def match(self, firing: Firing, call: Call, choose: Callable[[list[AgentCall]], Match]) -> Match:
         """Have `choose` pick among the rows that the firing may be about, and keep the row as it leaves it."""
 

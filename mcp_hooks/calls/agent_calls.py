@@ -67,6 +67,10 @@ class AgentCalls:
         self._rows = AgentCallRows(database)
         self._projects = ConversationProjects(database)
 
+    def take_over(self, other: "AgentCalls") -> None:
+        """Go on with the calls that began while there was no database."""
+        self._rows.share_memory_of(other._rows)  # noqa: SLF001
+
     async def save(self) -> None:
         """Store what an outage has kept in memory."""
         await self._rows.save()
@@ -108,6 +112,7 @@ class AgentCalls:
             route=route_of(report, self._config.current),
             cwd=cwd,
             paths=report.paths,
+            subagent=report.subagent,
             is_local=is_local,
         )
 
@@ -117,7 +122,17 @@ class AgentCalls:
         firing, decide_by = Firing.of(report, call, self._vault), times.now() + seconds
         match = await self._rows.match(firing, call, partial(agent_firings.arrive, firing, call, decide_by))
         if match.before:
-            return self._answer_again(await self._rows.once_decided(match.after), may_ask)
+            row = await self._rows.once_decided(match.after)
+            answer = self._answer_again(row, may_ask)
+            # Cursor names an MCP tool's server only in its second hook, and the rules on that server must hold too.
+            if not (report.server and answer == _NO_OBJECTION and firing.hook not in match.before.hooks):
+                return answer
+            call = await self._claims.adopt(call, trusts_client=False)
+        if report.fault:
+            await self._lifecycle.reject(call, report.fault)
+            answer = HookAnswer("deny", f"{call.tool} did not run. {report.fault}")
+            await self._save_decision(Passage(call), "denied", answer, ())
+            return answer
         first_runs = await self._history.not_yet_run(call) if report.mcp_names else ()
         wait_until = deadline - min(_RESERVE_SECONDS, seconds / 3)
         passage = await self._lifecycle.begin(call, wait_until=wait_until, client_asks=may_ask)
@@ -142,14 +157,18 @@ class AgentCalls:
 
         leave_claim = None
         if state == "running" and call.route.other_names and passage.decision:
-            claim = Claim(tuple(limit.key for limit in passage.decision.limits), first_runs)
+            earlier = call.claim or Claim((), ())
+            counted = (*earlier.counted_limits, *(limit.key for limit in passage.decision.limits))
+            claim = Claim(counted, (*earlier.first_runs, *first_runs))
             leave_claim = partial(self._claims.leave, call=call, names=call.route.other_names, claim=claim)
         await self._rows.update(call, decide, leave_claim)
 
     async def _after(self, report: HookReport, call: Call) -> None:
         firing = Firing.of(report, call, self._vault)
         row = (await self._rows.match(firing, call, partial(agent_firings.leave, firing, call))).before
-        outcome = Cancelled() if report.cancelled else Returned(report.result or {}, report.error)
+        outcome = (
+            Cancelled() if report.cancelled else Returned(report.result or {}, report.error, report.outcome_unknown)
+        )
         if row is None:
             await self._lifecycle.record_unchecked(call, outcome)
         elif row.state == "running":

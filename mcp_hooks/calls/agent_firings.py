@@ -1,5 +1,6 @@
 """Works out which call a firing of an agent's hook is about, among the rows of the calls that it may be about."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -30,7 +31,10 @@ class Firing:
         tool = (
             report.kind if report.kind in ("shell", "read", "write") else min(report.mcp_names or [call.tool], key=len)
         )
-        use_key = vault.digest("tool use", *whose, report.tool_use_id) if report.tool_use_id else None
+        # It holds no secret, so it needs no key. A process that starts on a full disk may have none yet.
+        use_key = (
+            hashlib.sha256(ascii((*whose, report.tool_use_id)).encode()).hexdigest() if report.tool_use_id else None
+        )
         hook = f"{report.stage} {report.client} {'with' if use_key else 'without'} id"
         return cls(hook, vault.digest("agent call", *whose, call.cwd, tool, call.arguments), use_key)
 

@@ -27,10 +27,17 @@ class HookReport:
     """The files that the call names, also inside a patch, as they are written."""
     mcp_names: tuple[str, ...] = ()
     """For an MCP tool, each name that it may have at its server. Some clients join server and tool ambiguously."""
+    server: str | None = None
+    """For an MCP tool, the client's name for its server, where the hook gives that apart from the tool's name."""
+    subagent: str | None = None
+    fault: str | None = None
+    """Before a tool, why the call cannot be judged as it is written. The model is told this."""
     result: Json | None = field(default=None, repr=False)
     error: str | None = None
     """After a tool, the text of its failure."""
     cancelled: bool = False
+    outcome_unknown: bool = False
+    """After a tool, whether the client keeps to itself how the tool's work ended."""
     can_ask: bool = False
     """Whether it is safe to have this client ask its own user about this call."""
 

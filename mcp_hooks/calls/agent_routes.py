@@ -6,6 +6,7 @@ from mcp_hooks.calls.agent_messages import HookReport
 from mcp_hooks.calls.call import Route
 from mcp_hooks.config import Config
 
+_MOST_WORDS = 16
 _CLIENT_PREFIX = re.compile(r"\Amcp_+|\AMCP:")
 
 
@@ -21,7 +22,7 @@ def route_of(report: HookReport, config: Config) -> Route:
     # `wrap` usually knows a server by the name that the client has for it, which stands before the tool's own name.
     name = max(report.mcp_names, key=len)
     server = _CLIENT_PREFIX.sub("", report.tool).removesuffix(name).rstrip("_-") if report.tool.endswith(name) else ""
-    return _mcp_route(report, server or None, name, may_reach_proxy=False)
+    return _mcp_route(report, report.server or server or None, name, may_reach_proxy=False)
 
 
 def _mcp_route(report: HookReport, server: str | None, own_name: str, *, may_reach_proxy: bool) -> Route:
@@ -31,5 +32,12 @@ def _mcp_route(report: HookReport, server: str | None, own_name: str, *, may_rea
         server=server,
         name_at_server=own_name,
         other_names=report.mcp_names,
+        likely_servers=_servers_in_plugin(server or ""),
         may_reach_proxy=may_reach_proxy,
     )
+
+
+def _servers_in_plugin(server: str) -> tuple[str, ...]:
+    """Claude Code calls a plugin's server `plugin_<plugin>_<server>`, and either part may hold underscores."""
+    words = server.split("_", _MOST_WORDS)
+    return tuple("_".join(words[start:]) for start in range(2, len(words))) if words[0] == "plugin" else ()

@@ -13,7 +13,7 @@ from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.outcomes import AskedForInput, Denied, Refusal, StillWaiting
-from mcp_hooks.calls.recorder import shown_name
+from mcp_hooks.calls.recorder import described, shown_name
 from mcp_hooks.calls.rules.matching import patterns_met
 from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config import Config, LiveConfig
@@ -156,6 +156,7 @@ class ApprovalWait:
             shown_arguments=call.shown_arguments,
             identity=call.identity,
             cwd=call.cwd,
+            **described(call),
             call_id=call.id,
             conversation_id=call.conversation,
             rule=wait.decision.rule,

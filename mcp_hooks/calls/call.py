@@ -11,6 +11,14 @@ from mcp_hooks.events.models import Source
 from mcp_hooks.ids import new_id
 from mcp_hooks.json_text import Json
 
+_WAITING = ("timeout", "timeout_ms", "yield_time_ms", "block_until_ms", "initial_wait", "max_output_tokens")
+_REMARKS = {
+    "shell": ("description", "explanation", "goal", "justification", *_WAITING),
+    "read": ("description", "explanation"),
+    "write": ("description", "explanation"),
+}
+"""By kind, the arguments of an agent's own tool that cannot change what it does. A model words them anew each time."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Route:
@@ -30,6 +38,8 @@ class Route:
     """For an agent's own tool, what sort of thing it does: `shell`, `read`, `write` and so on."""
     other_names: tuple[str, ...] = ()
     """For an MCP tool that an agent's hook reports, the names that it may have at its server."""
+    likely_servers: tuple[str, ...] = ()
+    """Names that the server may have apart from the client's. They are guesses, so no rule allows by them."""
     may_reach_proxy: bool = False
     """Whether one of those names is one that our proxy offers, which would then judge the call again."""
 
@@ -67,6 +77,8 @@ class Call:
     """The folder that the caller works in, where that is known."""
     paths: tuple[str, ...] = ()
     """For an agent's own tool, the files that it names."""
+    subagent: str | None = None
+    """Set if the client says that a subagent made the call, and not the conversation's main agent."""
     is_local: bool = True
     """False if the call's paths are another machine's, so that our file system says nothing about them."""
     claim: Claim | None = None
@@ -81,10 +93,15 @@ class Call:
     names: tuple[str, ...] = field(init=False, repr=False)
     """The names by which a rule, or another part of the config, can mean this call's tool."""
 
+    certain_names: tuple[str, ...] = field(init=False, repr=False)
+    """Those of `names` that rest on no guess, and by which a rule can allow the call."""
+
     def __post_init__(self) -> None:
         route = self.route
-        names = filter(None, (self.tool, route.alias, route.uncut_name, *route.other_names))
-        object.__setattr__(self, "names", tuple(dict.fromkeys(names)))
+        certain = tuple(dict.fromkeys(filter(None, (self.tool, route.alias, route.uncut_name, *route.other_names))))
+        likely = [f"{server}_{route.name_at_server}" for server in route.likely_servers]
+        object.__setattr__(self, "certain_names", certain)
+        object.__setattr__(self, "names", (*certain, *likely))
 
     @property
     def is_continuation(self) -> bool:
@@ -96,8 +113,10 @@ class Call:
         """What must be equal for two calls of one caller to be the same call."""
         route = self.route
         if route.source == "agent":
+            remarks = _REMARKS.get(route.kind or "", ())
+            arguments = {name: value for name, value in self.arguments.items() if name not in remarks}
             # Where the project is not known, only the conversation keeps an approval from crossing projects.
-            return "agent", self.tool, self.arguments, self.cwd or self.conversation
+            return "agent", self.tool, arguments, self.cwd or self.conversation
         # The usual names already say which of a server's tools is meant, and stored approvals were hashed that way.
         is_renamed = route.server is not None and self.tool not in (route.name_at_server, route.alias)
         return route.server, self.tool, self.arguments, *([route.name_at_server] if is_renamed else [])

@@ -28,7 +28,13 @@ class ConversationProjects:
         if conversation is None:
             return project_of(cwd) if cwd else UNKNOWN
         key = f"{caller}\n{conversation}"
-        project, saved_at = self._known.get(key) or (await self._stored(key) or (cwd and project_of(cwd)), -math.inf)
+        try:
+            project, saved_at = self._known.get(key) or (
+                await self._stored(key) or (cwd and project_of(cwd)),
+                -math.inf,
+            )
+        except StoreError:  # It may have begun elsewhere, and a wrong guess would show its calls to another project.
+            return UNKNOWN
         if not project:
             return UNKNOWN
         if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
@@ -42,6 +48,4 @@ class ConversationProjects:
         return project
 
     async def _stored(self, key: str) -> str | None:
-        with suppress(StoreError):
-            return await self._database.read(partial(conversations.project_of, conversation=key), needs_log=False)
-        return None
+        return await self._database.read(partial(conversations.project_of, conversation=key), needs_log=False)

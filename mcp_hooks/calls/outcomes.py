@@ -13,6 +13,8 @@ class Returned:
     result: Json
     error: str | None = None
     """The text of an error result."""
+    is_unknown: bool = False
+    """Whether the result does not tell how the work ended, as the handle of a task does not."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,15 +4,16 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from platformdirs import user_state_path
 
 from mcp_hooks.calls import hook_settings, own_commands
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
+from mcp_hooks.calls.only_reading import words_that_may_be_changed
 from mcp_hooks.calls.rules import shell
 from mcp_hooks.calls.rules.links import follow
 from mcp_hooks.calls.rules.path_spellings import loosely
@@ -30,6 +31,9 @@ _RUNS_OWN_COMMAND = Decision(
 _TOO_MANY_TEXTS = Decision(
     "require_approval", OWN_FILES_RULE, "It has too many texts to check for mcp-hooks' own files.", is_plain=False
 )
+_TOO_MANY_FOLDERS = Decision(
+    "require_approval", OWN_FILES_RULE, "It names too many folders to check for mcp-hooks' own files.", is_plain=False
+)
 _PROSE_ARGUMENT = re.compile(
     r"(contents?|text|body|message|description|title|comment|prompt|summary|thought|(old|new)_?str(ing)?)$",
     re.IGNORECASE,
@@ -38,8 +42,16 @@ _FOLDER_ARGUMENT = re.compile(r"cwd|work(ing)?_?dir(ectory)?|dir(ectory)?|repo_?
 _SHELL_SYNTAX = re.compile(r"[\s<>;|&=]")
 _COMMAND_ARGUMENT = re.compile(r"command|cmd|script", re.IGNORECASE)
 _REMOVAL = re.compile(r"\b(rm|mv|trash)\b")
+_HOME_FOLDER = re.compile(r"(\w:)?(/root|/(home|Users)(/[^/]+)?)?/?")
 _LONGEST_UNLABELLED_LINE = 65_536
-_MOST_FOLDERS = 8
+_MOST_FOLDERS = 32
+
+_Use = Literal["read", "plain edit", "any"]
+"""What a call can do to a file. A plain edit shows its whole change, which names no switch for hooks."""
+
+
+class _TooManyFolders(Exception):
+    """A call names more folders than there is time to try each of its paths from."""
 
 
 class OwnFilesGuard:
@@ -85,6 +97,12 @@ class OwnFiles:
         self._working_folder = Path.cwd().as_posix()
 
     def judge(self, call: Call) -> Decision | None:
+        try:
+            return self._judge(call)
+        except _TooManyFolders:
+            return _TOO_MANY_FOLDERS
+
+    def _judge(self, call: Call) -> Decision | None:
         texts = list(islice(_texts_in(call.arguments), MOST_VALUES + 1))
         if len(texts) > MOST_VALUES:
             return _TOO_MANY_TEXTS
@@ -93,14 +111,14 @@ class OwnFiles:
         may_read_log = self.config.shares_projects
         if any(own_commands.needs_a_person(line, may_read_log=may_read_log) for line in _command_lines(call, texts)):
             return _RUNS_OWN_COMMAND
-        if any(self._is_named_by(call, path, bases) for path in call.paths):
+        use = _use_of_files(call, texts)
+        if any(self._is_named_by(call, path, bases, use) for path in call.paths):
             return _NAMES_OWN_FILE
         for key, text in texts:
             is_line = _may_be_shell_line(call, key, text)
             # A line that ends in a path is no path itself, so an agent's shell lines are only read word by word.
-            if not (is_line and call.route.kind == "shell" and key == "command") and self._is_named_by(
-                call, text, bases
-            ):
+            is_only_line = is_line and call.route.kind == "shell" and key == "command"
+            if not is_only_line and self._is_named_by(call, text, bases, use):
                 return _NAMES_OWN_FILE
             if is_line and (self._is_named_in_line(call, text, bases) or self._removes_folder(call, text, bases)):
                 return _NAMES_OWN_FILE
@@ -111,14 +129,21 @@ class OwnFiles:
             return {call.cwd}
         return {call.cwd or self._working_folder, *call.route.folders}
 
-    def _is_named_by(self, call: Call, text: str, bases: set[str]) -> bool:
+    def _is_named_by(self, call: Call, text: str, bases: set[str], use: _Use) -> bool:
         for base in bases:
             reading = read_path(text, base=base, is_named=False, is_local=call.is_local)
             if reading.is_open_ended:
                 return True
             if any(name in self._exact or name.startswith(self._beginnings) for name in reading.loose_names):
                 return True
-            if any(map(hook_settings.is_hook_setting, reading.loose_names)):
+            # A user's own settings can hold tokens. They are among the exact names above, unless the call is remote.
+            may_be_read = use == "read" and (
+                call.is_local or all(_is_inside(call.cwd, place) for place in reading.places)
+            )
+            if not may_be_read and any(map(hook_settings.is_hook_setting, reading.loose_names)):
+                return True
+            is_editors = use != "read" and any(map(hook_settings.is_editor_setting, reading.loose_names))
+            if is_editors and (use == "any" or (call.is_local and any(map(_holds_switch, reading.places)))):
                 return True
         return False
 
@@ -130,10 +155,14 @@ class OwnFiles:
         words = own_commands.words_besides_configs(line, text)
         if not line.is_understood:
             words += re.split(r"[\s<>;|&()]+", text, maxsplit=1000)
-        # A path may be one part of a word, as in `--file=.env`, `of=.env` and `@.env`.
-        parts = {part.removeprefix("$PWD/") for word in words for part in (word, *re.split(r"[=@]", word)[-1:])}
+        changed = words_that_may_be_changed(line) if line.is_understood else set(words)
         bases = bases | _folders_among(call, words, bases)  # The line may change to a folder that it names.
-        return any(self._is_named_by(call, part, bases) for part in parts)
+        return any(
+            self._is_named_by(call, part.removeprefix("$PWD/"), bases, "any" if word in changed else "read")
+            for word in words
+            # A path may be one part of a word, as in `--file=.env`, `of=.env` and `@.env`.
+            for part in {word, re.split(r"[=@]", word)[-1]}
+        )
 
     def _removes_folder(self, call: Call, text: str, bases: set[str]) -> bool:
         """To remove or move the folder that holds a guarded file does as much as to name the file."""
@@ -144,6 +173,25 @@ class OwnFiles:
         )
         names = (name for reading in readings for name in reading.loose_names)
         return any(name in self._config_folder or hook_settings.is_clients_folder(name) for name in names)
+
+
+def _use_of_files(call: Call, texts: list[tuple[str, str]]) -> _Use:
+    annotations = call.route.definition.get("annotations")
+    if call.route.kind == "read" or (isinstance(annotations, dict) and annotations.get("readOnlyHint") is True):
+        return "read"
+    # A patch can move a file into place, and then its text does not show what the file will hold.
+    is_seen = call.route.kind == "write" and not any("*** Move to:" in text for _, text in texts)
+    return "plain edit" if is_seen and not any(hook_settings.names_editors_switch(text) for _, text in texts) else "any"
+
+
+def _is_inside(folder: str | None, place: str) -> bool:
+    return folder is not None and not _HOME_FOLDER.fullmatch(folder) and place.startswith(f"{folder}/")
+
+
+def _holds_switch(place: str) -> bool:
+    """An edit of `true` to `false` need not name the setting that it changes."""
+    file = Path(place)
+    return file.is_file() and hook_settings.names_editors_switch(file.read_text(errors="replace"))
 
 
 def _removed_by(text: str) -> Iterator[str]:
@@ -184,11 +232,14 @@ def _loose_names(paths: list[Path]) -> set[str]:
 
 
 def _folders_among(call: Call, texts: list[str], bases: set[str]) -> set[str]:
-    if not call.is_local:  # Any of the texts may be a folder on the other machine.
-        readings = (read_path(text, base=base, is_named=True, is_local=False) for text in texts for base in bases)
-        return set(islice((place for reading in readings for place in reading.places), _MOST_FOLDERS))
-    places = (place for text in texts for base in bases for place in read_path(text, base=base, is_named=True).places)
-    return set(islice(filter(os.path.isdir, places), _MOST_FOLDERS))
+    """Raises `_TooManyFolders`. On another machine, any of the texts may be a folder."""
+    folders = set()
+    for text, base in product(texts, bases):
+        places = read_path(text, base=base, is_named=True, is_local=call.is_local).places
+        folders |= {place for place in places if not call.is_local or os.path.isdir(place)}  # noqa: PTH112 (it never raises)
+        if len(folders) > _MOST_FOLDERS:
+            raise _TooManyFolders
+    return folders
 
 
 def _texts_in(arguments: Any) -> Iterator[tuple[str, str]]:

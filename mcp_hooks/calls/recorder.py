@@ -1,5 +1,6 @@
 """Turns a call and its outcome into events."""
 
+import posixpath
 from collections.abc import Awaitable
 from typing import Any
 
@@ -12,6 +13,7 @@ from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.events.models import ToolCall, ToolError, ToolResult
 from mcp_hooks.events.trace_context import parse_traceparent
 from mcp_hooks.json_text import Json
+from mcp_hooks.projects import UNKNOWN
 from mcp_hooks.redaction.redactor import Redactor
 
 _LONGEST_REQUEST_ID = 128
@@ -21,6 +23,11 @@ _UNRECORDED = Decision("deny", "when_unrecorded", "The call cannot be recorded n
 def shown_name(call: Call, redactor: Redactor) -> str:
     """The tool's name for events. An unknown tool's name is free text from the model, so it may hold a secret."""
     return redactor.text(call.tool) if call.route.source == "unknown" else call.tool
+
+
+def described(call: Call) -> dict[str, Any]:
+    """The fields that say what sort of call an event is about."""
+    return {"kind": call.route.kind, "paths": list(call.paths) or None, "subagent": call.subagent}
 
 
 def _fields_of(admission: Admission) -> dict[str, Any]:
@@ -55,21 +62,30 @@ class CallRecorder:
             return None
         return _UNRECORDED
 
+    def _learn_secrets(self, call: Call) -> None:
+        """Before a call and after it, because the call may be the one that puts a secret in a `.env` file."""
+        if project := (call.cwd if call.caller.project == UNKNOWN else call.caller.project):
+            cwd = call.cwd or project
+            near = [posixpath.join(cwd, posixpath.dirname(path)) for path in call.paths[:100] if ".env" in path]
+            self._config.current.redactor.learn_env_files(project, [cwd, *near])
+
     def _tool_call(self, call: Call) -> ToolCall:
+        self._learn_secrets(call)
         return ToolCall(
             tool=shown_name(call, self._config.current.redactor),
             server=call.route.server,
             source=call.route.source,
-            kind=call.route.kind,
+            **described(call),
             arguments=call.shown_arguments,
             call_id=call.id,
             conversation_id=call.conversation,
         )
 
     def finished(self, call: Call, admission: Admission, outcome: Outcome) -> Awaitable[None]:
+        self._learn_secrets(call)
         match outcome:
-            case Returned(result=result, error=error):
-                return self._record_result(call, admission, error, result=result)
+            case Returned(result=result, error=error, is_unknown=is_unknown):
+                return self._record_result(call, admission, error, result=result, is_unknown=is_unknown)
             case StillWaiting(message=message):
                 return self._record_result(call, admission, message)
             case Cancelled():
@@ -89,6 +105,7 @@ class CallRecorder:
         *,
         result: Json | None = None,
         cancelled: bool = False,
+        is_unknown: bool = False,
     ) -> Awaitable[None]:
         redactor = self._config.current.redactor
         tool_redactor = redactor.for_tool(call.tool, call.route.server)
@@ -106,11 +123,13 @@ class CallRecorder:
             call_id=call.id,
             conversation_id=call.conversation,
             duration_ms=call.milliseconds(),
+            **described(call),
             **_fields_of(admission),
             **_tracing_fields(call),
             is_error=error is not None,
             error=error,
             cancelled=cancelled,
+            outcome_unknown=is_unknown or None,
             result=recorded,
         )
         return self._emitter.record(payload, call.caller, redaction, cwd=call.cwd)
@@ -125,6 +144,7 @@ class CallRecorder:
             call_id=call.id,
             conversation_id=call.conversation,
             duration_ms=call.milliseconds(),
+            **described(call),
             **_fields_of(admission),
             **_tracing_fields(call),
         )

@@ -5,6 +5,7 @@ Clients run the tool when a hook crashes or is late. So every failure ends in an
 
 import _thread
 import os
+import select
 import sys
 import time
 
@@ -15,6 +16,7 @@ from mcp_hooks.user_config import user_config_file
 _CLIENT_TIMEOUTS = {"claude-code": 600, "codex": 600, "gemini": 60, "cursor": 60}
 _OTHER_TIMEOUT = 30
 _LONGEST_TIMEOUT = 7 * 86400
+_OPEN_INPUT_SECONDS = 0.02
 _OPTIONS = ("--config", "--event", "--timeout")
 
 
@@ -112,7 +114,25 @@ def _parse(arguments: list[str]) -> tuple[dict[str, str], list[str], list[str]]:
 
 
 def _read_stdin() -> bytes:
+    """Up to its end, or until it holds a whole JSON object: some clients leave it open while they wait."""
     chunks = []
     while chunk := os.read(0, 1 << 20):
         chunks.append(chunk)
+        if chunk.rstrip().endswith(b"}") and not _more_is_coming() and _is_json(b"".join(chunks)):
+            break
     return b"".join(chunks)
+
+
+def _more_is_coming() -> bool:
+    """Most clients close the input at once, and then the hook need not load a JSON parser."""
+    return os.name == "posix" and bool(select.select([0], [], [], _OPEN_INPUT_SECONDS)[0])
+
+
+def _is_json(text: bytes) -> bool:
+    import json
+
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -15,6 +15,7 @@ from mcp_hooks.user_config import user_config_file
 
 if TYPE_CHECKING:
     from mcp_hooks.agents.settings.changes import Change
+    from mcp_hooks.agents.settings.layouts import Layout
 
 _CLIENTS = ["claude-code", "codex", "gemini", "cursor", "copilot", "vscode", "claude-desktop"]
 _client_argument = click.argument("client", type=click.Choice(_CLIENTS))
@@ -41,6 +42,7 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
     from mcp_hooks.cli import earlier_starter
     from mcp_hooks.config import loader
     from mcp_hooks.config.models import Settings
+    from mcp_hooks.logs import printable
 
     layout = layout_of(client, Path.cwd() if project else None)
     # A config in the working folder is not used, because an agent can edit its project's files.
@@ -72,6 +74,8 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
     click.echo(f"  1. Watch the events: {shlex.join(['mcp-hooks', 'listen', '--config', str(config)])}")
     click.echo(f"  2. {layout.next_step}")
     click.echo(f"To undo this: mcp-hooks uninstall {client}{' --project' if project else ''}")
+    for warning in _warnings(layout, project):
+        click.echo(f"\nWarning: {printable(warning)}")
 
 
 @click.command()
@@ -93,6 +97,21 @@ def uninstall(client: str, project: bool, dry_run: bool) -> None:
     _report(planned, layout.hooks.file if layout.hooks else None, layout.servers.file, "Removed")
     if any(change.after != change.before for change in planned):
         click.echo("Restart the client. Your config and its database are kept.")
+
+
+def _warnings(layout: "Layout", project: bool) -> Iterator[str]:
+    """What keeps the installation from doing all that its user expects."""
+    from mcp_hooks.agents.settings import switches
+    from mcp_hooks.projects import other_work_trees
+
+    yield from switches.in_the_way(layout.client, Path.cwd())
+    if layout.client == "codex" and switches.has_hooks_in_codex_config(layout.servers.file):
+        yield f"{layout.servers.file} has hooks too. Codex warns of hooks in two files of a folder, and runs both."
+    if project and (others := other_work_trees(Path.cwd())):
+        yield (
+            f"This repository's other work trees have no hooks from this install: {', '.join(map(str, others))}. "
+            "Install in each, or leave out --project to cover every folder."
+        )
 
 
 def _has_login(config: Path, url: str) -> bool:

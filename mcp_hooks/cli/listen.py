@@ -1,6 +1,9 @@
 """`mcp-hooks listen`: watch events as they happen, and try webhooks on a local receiver."""
 
+import os
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -8,10 +11,9 @@ from click.core import ParameterSource
 
 from mcp_hooks.cli.common import config_option, find_config
 from mcp_hooks.errors import HooksError
+from mcp_hooks.user_config import user_config_file
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from mcp_hooks.config import Config
 
 
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
 def listen(config_path: str | None, port: int, secrets: tuple[str, ...], as_json: bool) -> None:
     """Print events as they happen, and verify and acknowledge webhooks on loopback.
 
-    Unless a subscriber of the config points at the port, it reads every event from the config's log.
+    Unless a subscriber of the config points at the port, it reads every event from the config's log. Unless a config
+    is named, it follows both the working folder's and the one that `install` made.
     """
     import asyncio
 
@@ -33,14 +36,19 @@ def listen(config_path: str | None, port: int, secrets: tuple[str, ...], as_json
 
     file = find_config(config_path)
     secret = Variables(file.parent if file else None).get("MCP_HOOKS_SECRET")
-    config = _config_to_follow(file, port)
+    # The folder may have a config of its own, as a clone of this project has, while the agents use the user's.
+    files = [file] if config_path or os.environ.get("MCP_HOOKS_CONFIG") else [Path(user_config_file()), file]
+    followed = (
+        _config_to_follow(each, port) for each in dict.fromkeys(files) if each and (each == file or each.exists())
+    )
+    configs = list({config.database: config for config in followed if config}.values())
     is_port_chosen = click.get_current_context().get_parameter_source("port") != ParameterSource.DEFAULT
 
     def start_receiver(stack: ExitStack) -> None:
         try:
             stack.enter_context(receiver.serving(port, secrets or ([secret] if secret else []), as_json=as_json))
         except HooksError as error:
-            if config is None or is_port_chosen:
+            if not configs or is_port_chosen:
                 raise
             click.echo(f"mcp-hooks: {error} Only the log is followed.", err=True)
 
@@ -49,24 +57,27 @@ def listen(config_path: str | None, port: int, secrets: tuple[str, ...], as_json
 
         with anyio.CancelScope() as stop, ExitStack() as stack:
             process.on_stop(stop.cancel)
-            if config is None:
+            async with anyio.create_task_group() as group:
+                for config in configs:
+                    await group.start(partial(receiver.print_log, config, as_json=as_json))
                 start_receiver(stack)
                 await anyio.sleep_forever()
-            else:
-                await receiver.print_log(config, as_json=as_json, when_ready=lambda: start_receiver(stack))
 
-    asyncio.run(run())
+    try:
+        asyncio.run(run())
+    except* HooksError as errors:
+        raise errors.exceptions[0] from None
 
 
-def _config_to_follow(file: "Path | None", port: int) -> "Config | None":
-    """None if there is no usable config, or if its events come as webhooks anyway."""
+def _config_to_follow(file: Path, port: int) -> "Config | None":
+    """None if the config cannot be used, or if its events come as webhooks anyway."""
     from mcp_hooks import config as configuration
     from mcp_hooks.delivery.guard import host_of, is_loopback_host
 
     try:
-        config = configuration.load(file) if file else None
+        config = configuration.load(file)
     except HooksError as error:
         click.echo(f"mcp-hooks: {error} Only webhooks are printed.", err=True)
         return None
-    urls = [each.endpoint.parsed for each in config.subscribers if each.endpoint] if config else []
+    urls = [each.endpoint.parsed for each in config.subscribers if each.endpoint]
     return None if any(is_loopback_host(host_of(url)) and (url.port or 80) == port for url in urls) else config

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import click
+from anyio.abc import TaskStatus
 
 from mcp_hooks.config import Config
 from mcp_hooks.errors import HooksError, StoreError
@@ -101,13 +102,13 @@ def serving(port: int, secrets: Sequence[str], *, as_json: bool) -> Iterator[Non
             server.shutdown()
 
 
-async def print_log(config: Config, *, as_json: bool, when_ready: Callable[[], None]) -> None:
+async def print_log(config: Config, *, as_json: bool, task_status: TaskStatus[None]) -> None:
     """Print every event from now on. Reading needs no subscription, so not even `kill -9` leaves one behind."""
     async with Runtime(config).open(check_key=False) as runtime:
         feed, everything = runtime.operations.feed, Filter(["*"])
         cursor = (await feed.read(OPERATOR, everything, None, limit=1)).cursor
         click.echo(f"mcp-hooks: Following every event in {config.database_label}", err=True)
-        when_ready()
+        task_status.started()
         while True:
             try:
                 batch = await feed.read(OPERATOR, everything, cursor, limit=100, wait=60)

@@ -114,9 +114,8 @@ class Config:
 
     def command(self, arguments: str) -> str:
         """The line that runs one of our commands on this config and database, from any folder."""
-        users_own = Path(user_config_file())
-        option = f" --config {shlex.quote(str(self.path))}" if self.path and self.path != users_own else ""
-        is_hidden = self.path is None and (self.command_line.own_database or users_own.exists())
+        option = f" --config {shlex.quote(str(self.path))}" if self.path else ""
+        is_hidden = self.path is None and (self.command_line.own_database or Path(user_config_file()).exists())
         # A PostgreSQL URL is left out, because it may hold a password.
         needs_database = isinstance(self.database, Path) and (is_hidden or os.environ.get("MCP_HOOKS_DB"))
         variable = f"MCP_HOOKS_DB={shlex.quote(str(self.database))} " if needs_database else ""

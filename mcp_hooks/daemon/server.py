@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 import time
 from contextlib import AsyncExitStack, suppress
@@ -59,6 +60,7 @@ class Daemon:
                 self._why_not_started = describe(error)
                 log.error("%s", self._why_not_started)
             process.on_stop(self._stop)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, self._leave, "a hook took it for stuck")
             accepting = asyncio.create_task(self._accept())
             await self._wait_until_unneeded(stack)
             accepting.cancel()
@@ -113,7 +115,9 @@ class Daemon:
     async def _try_database(self, stack: AsyncExitStack, stand_in: Runtime) -> None:
         """The stand-in stays open, and hands its events to the new runtime through the spill."""
         try:
-            self._use(await stack.enter_async_context(answers.open_runtime(stand_in.config.current)))
+            runtime = await stack.enter_async_context(answers.open_runtime(stand_in.config.current))
+            runtime.agent_calls.take_over(stand_in.agent_calls)
+            self._use(runtime)
             log.info("The database is open now.")
         except StoreError:
             if self._is_idle(stand_in):

@@ -28,8 +28,8 @@ def end_if_stuck(address: Address) -> bool:
         lock.unlink(missing_ok=True)
         return True
     with suppress(ProcessLookupError, FileNotFoundError):
-        # A process that was only suspended can still store its events and answer the hooks that wait for it.
-        os.kill(int(written), signal.SIGTERM)
+        # A process that was only suspended gives way at this signal, and stays until its events are stored.
+        os.kill(int(written), signal.SIGUSR1)
         os.kill(int(written), signal.SIGCONT)
         kill_at = time.monotonic() + _GRACE_SECONDS
         while lock.read_text("utf-8").strip() == written:

@@ -91,6 +91,8 @@ def _finished(row: CallRow, event: Event, *, is_known: bool) -> CallRow:
         outcome = "cancelled"
     elif decision in ("denied", "waiting"):
         outcome = "not_run"
+    elif data.get("outcome_unknown"):
+        outcome = "unknown"
     else:
         outcome = "error" if data.get("is_error") else "ok"
     return replace(row, end_seq=event.seq, decision=decision, outcome=outcome, approval_id=approval_id)

@@ -86,7 +86,15 @@ class _AboutTool(Payload):
     )
 
 
-class _CallOutcome(_AboutTool):
+class _AboutCall(_AboutTool):
+    """An event that also says what sort of call it is, so that a filter needs no other event."""
+
+    kind: str | None = Field(default=None, description="For an agent's own tool, what sort of thing it does.")
+    paths: list[str] | None = Field(default=None, description="For an agent's own tool, the files that it names.")
+    subagent: str | None = Field(default=None, description="The subagent that made the call: its type, `:` and its id.")
+
+
+class _CallOutcome(_AboutCall):
     """An event that ends a call, and says what the gate made of it."""
 
     decision: Literal["allowed", "approved", "denied", "waiting"] | None = Field(
@@ -109,11 +117,10 @@ class _AboutApproval(_AboutTool):
     reason: str | None = Field(default=None, description="The reason that the person gave, or else the rule's.")
 
 
-class ToolCall(_AboutTool, event="tool_call"):
+class ToolCall(_AboutCall, event="tool_call"):
     """A tool was called. Sent once for each call, before any check."""
 
     source: Source
-    kind: str | None = Field(default=None, description="For an agent's own tool, what sort of thing it does.")
     arguments: dict[str, Any]
     call_id: str
 
@@ -126,6 +133,9 @@ class ToolResult(_CallOutcome, event="tool_result"):
     is_error: bool
     error: str | None = None
     cancelled: bool = False
+    outcome_unknown: bool | None = Field(
+        default=None, description="True if the client or the server did not tell how it ended."
+    )
     result: dict[str, Any] | str | None = Field(default=None, description="Redacted, and cut to 16 KiB.")
 
 
@@ -195,7 +205,7 @@ class ConversationEnd(_ConversationEdge, event="conversation_end"):
     """A coding agent's hook reported that a session ended."""
 
 
-class ApprovalRequested(_AboutApproval, event="approval_requested"):
+class ApprovalRequested(_AboutApproval, _AboutCall, event="approval_requested"):
     """A call waits until a person decides."""
 
     tokenPrefix: str = Field(description="The id's first 8 characters and `...`. It grants nothing.")

@@ -35,6 +35,9 @@ from mcp_hooks.redaction.redactor import origin
 _CLIENT_NAME = "mcp-hooks"
 _USER = "operator"  # All callers share one login.
 _ISSUER = "issuer"
+_GOOGLE = "https://accounts.google.com"
+_GOOGLES_OFFLINE_ACCESS = {"access_type": "offline", "prompt": "consent"}
+"""Google knows no scope `offline_access`. It gives a refresh token for the first, and another one for the second."""
 _TOKEN_SECONDS = 15
 _CURES = {
     "insecure_server_url": "OAuth needs https, except on loopback.",
@@ -121,6 +124,8 @@ class OAuthClient:
         if oauth.clientId and (issuer := await self._issuer(settings, may_discover)):
             with _checked_settings():
                 settings = replace(settings, client=self._registered_client(oauth.clientId, issuer))
+                if _GOOGLE in (origin(issuer), origin(oauth.authorizationUrl or issuer)):
+                    settings = replace(settings, authorization_params=audience | _GOOGLES_OFFLINE_ACCESS)
                 if oauth.needs_no_person:
                     scopes = oauth.scopes or []
                     settings = replace(settings, grant=client_credentials, scopes=scopes, token_params=audience)

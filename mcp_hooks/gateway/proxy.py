@@ -131,6 +131,8 @@ class Proxy:
             if objection := await self._check_for_change(call):
                 raise MCPError(INTERNAL_ERROR, f"{call.tool} did not run. {objection.reason}")
         params = call.other_fields | {"name": route.name_at_server, "arguments": call.arguments}
+        if not self._config.current.command_line.wrap:
+            params.pop("task", None)  # `serve` offers no tasks, so the protocol says to run the call as any other.
         result = await self._forwarder.forward(
             ctx, self.clients.of(ctx), route.upstream, params, route.definition.get("inputSchema"), call_id=call.id
         )

@@ -40,6 +40,9 @@ class ApprovalSubject:
     """All that makes two calls of one caller the same call. Only its keyed hash is stored."""
     cwd: str | None = None
     """The folder that the call comes from. By default, this process's."""
+    kind: str | None = None
+    paths: list[str] | None = None
+    subagent: str | None = None
     call_id: str | None = None
     conversation_id: str | None = None
     rule: str | None = None
@@ -238,6 +241,9 @@ class Approvals:
         payload = models.ApprovalRequested(
             tool=subject.tool,
             server=subject.server,
+            kind=subject.kind,
+            paths=subject.paths,
+            subagent=subject.subagent,
             tokenPrefix=f"{approval_id[:8]}...",
             approval_id=approval_id,
             arguments=subject.shown_arguments,

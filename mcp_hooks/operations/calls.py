@@ -29,8 +29,8 @@ _BUSIEST = 8
 class Calls:
     """Lists and opens the calls of every caller, for the CLI and the console.
 
-    A call's `outcome` is `ok`, `error`, `cancelled`, `not_run` (denied, or not approved in time), or `unfinished`
-    (still going, or its process died). Only `error` counts as a failure.
+    A call's `outcome` is `ok`, `error`, `cancelled`, `not_run` (denied, or not approved in time), `unfinished`
+    (still going, or its process died) or `unknown` (its client did not tell). Only `error` counts as a failure.
     """
 
     def __init__(self, database: Database, indexer: Indexer) -> None:

@@ -49,9 +49,6 @@ class PluginChecks:
         self._plugins = {file: plugin for file, plugin in self._plugins.items() if file in files}
         self._missing = {file: name for file, name in self._missing.items() if file in files}
 
-    def covers(self, file: str) -> bool:
-        return file in self._plugins or file in self._missing
-
     async def __call__(self, call: Call) -> Decision | None:
         # Without reload_plugins, only a restart could bring in the mended plugin.
         if self._missing and (call.route.source, call.tool) != ("builtin", "reload_plugins"):

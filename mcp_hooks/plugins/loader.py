@@ -33,7 +33,7 @@ class Host(Protocol):
 class Loader:
     """Loads and reloads the plugins of the config's folder and of installed packages.
 
-    Without a `host`, it loads only the plugins that check calls, and their tools and resources are not offered.
+    Without a `host`, the plugins' checks and listeners work, and their tools and resources are not offered.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Loader:
             while self.loaded:
                 self._unload(self.loaded.pop(0))
             folder = self._config.current.plugins_dir
-            sources = [source for source in find_plugins(folder) if self._is_wanted(source)]
+            sources = list(find_plugins(folder))
             if folder and sources:
                 forget_helpers(folder)
             for source in sources:
@@ -89,9 +89,6 @@ class Loader:
                 await self._event_webhooks.end_for_plugin(gone)
         return failures
 
-    def _is_wanted(self, source: PluginSource) -> bool:
-        return self._host is not None or source.names_before_call or self._checks.covers(source.file)
-
     async def _load(self, source: PluginSource, module: Any) -> None:
         register = getattr(module, "register", module)
         if not callable(register):
@@ -110,8 +107,6 @@ class Loader:
         plugin.state = "loaded"
         self.loaded.append(plugin)
         self._checks.note_loaded(source.file, plugin)
-        if plugin.checks and not source.names_before_call:
-            log.warning("%s checks calls, but wrap and attach skip it unless its source says before_call.", source.file)
         if self._host:
             self._catalogue.add_plugin(plugin.prefix, plugin.event_types)
             self._files[plugin.prefix] = source.file

@@ -29,8 +29,16 @@ def outcome_of(call: Call, result: Json) -> Ran:
     if asks_for_input(result):
         return AskedForInput(result)
     error = error_text(result)
+    if error is None and _is_task_handle(result):
+        return Returned(result, is_unknown=True)
     # Some servers answer a call of a tool that they do not have with an error result, and others with an error.
     return Threw(error, result) if error and call.route.source == "unknown" else Returned(result, error)
+
+
+def _is_task_handle(result: Json) -> bool:
+    """A call that is run as a task is answered at once, and its real result is fetched later."""
+    task = result.get("task")
+    return result.get("resultType") == "task" or (isinstance(task, dict) and "taskId" in task)
 
 
 def error_result(message: str) -> Json:

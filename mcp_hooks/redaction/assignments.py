@@ -10,6 +10,7 @@ from mcp_hooks.redaction.value_kinds import (
     is_made_of_words,
     is_reference,
     looks_generated,
+    looks_random,
     sounds_like_a_variable,
 )
 
@@ -130,7 +131,8 @@ class Assignment:
             return None
         if self.is_credential:
             return span
-        return span if looks_generated(value) and not is_file_path(value) and "://" not in value else None
+        is_generated = looks_random(value) if self.name.lower() == "key" else looks_generated(value)
+        return span if is_generated and not is_file_path(value) and "://" not in value else None
 
     def _container(self) -> Span | None:
         strings = _STRING.findall(self.text, self.start, self.start + _NEARBY)

@@ -23,7 +23,7 @@ _LINK = re.compile(
       | (?P<typed>[ ]?:[ ]?{_TYPE}[ ]:?=[ ]                                              # name: type = value
             | (?:[ ](?:as[ ])?(?:string|\[\]byte)|\[\d{{0,5}}\])[ ]?=[ ]?)               # name string = value
       | (?P<equals>[ \t]{{0,40}}+(?:(?::{{1,3}}|[?+.]|\|\||\?\?)=|(?:=>|<-)(?=[ ]?["'])|=(?![=>~])))[ \t]{{0,40}}
-      | (?P<colon>\*{{0,2}}[ ]?:(?![:/])(?:\*\*(?=[ ]))?)[ \t]{{0,40}}
+      | (?P<colon>\*{{0,2}}[ ]?[:\uff1a](?![:/])(?:\*\*(?=[ ]))?)[ \t]{{0,40}}
       | (?P<space>[ \t]{{1,8}}+(?:\\\r?\n[ \t]{{0,40}}+)?(?!-))                          # --name value
       | (?P<tag>>)
     )""",
@@ -69,7 +69,7 @@ class NamedValues:
     def _stems(self, lowered: str) -> list[Span]:
         """A plain search for each stem is several times quicker than one pattern for them all."""
         found = []
-        for stem in self._names.words:
+        for stem in self._names.ascii_words if lowered.isascii() else self._names.words:
             end = 0
             while (start := lowered.find(stem, end)) >= 0:
                 end = start + len(stem)

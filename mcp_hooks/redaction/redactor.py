@@ -15,9 +15,13 @@ from pydantic_core import to_json as to_json_bytes
 
 from mcp_hooks.json_text import to_json
 from mcp_hooks.limits import CUT, MAX_BODY_BYTES, MAX_DEPTH
+from mcp_hooks.redaction import credential_files
 from mcp_hooks.redaction.bounds import CONTAINERS, WHOLE, bounds_for
 from mcp_hooks.redaction.client_flags import find_password_flags
+from mcp_hooks.redaction.env_files import EnvFiles
 from mcp_hooks.redaction.named_values import Span
+from mcp_hooks.redaction.pairs import is_other_half
+from mcp_hooks.redaction.secret_commands import find_given_secrets
 from mcp_hooks.redaction.secret_names import SecretNames, is_header_name
 from mcp_hooks.redaction.secret_spans import SecretFinder, occurrences, spellings
 
@@ -26,6 +30,7 @@ REDACTED = "[REDACTED]"
 # Shorter values turn up in ordinary text by chance, so they are not searched for.
 _SHORTEST_CONFIG_SECRET = 6
 _SHORTEST_TAKEN = 4
+_MOST_LEARNT = 512
 _MOST_TAKEN = 1000
 _MOST_LEAVES = 20 * _MOST_TAKEN
 _LONGEST_NAME = 4096  # The value under a longer key is masked, without the key being judged.
@@ -67,6 +72,7 @@ class Redactor:
         long_secrets = (secret for secret in self._secrets if len(secret) >= _SHORTEST_CONFIG_SECRET)
         self.finder = SecretFinder(self.names, self._patterns, long_secrets)
         self._allowed_by_tool = [entry.partition(":")[::2] for entry in self._allow_keys if ":" in entry]
+        self._env_files = EnvFiles(self.names)
         self._variants: dict[tuple[str, ...], Redactor] = {}
         self.clean_names: set[str] = set()
         """Short keys and names in which these rules found nothing. Calls repeat them, and so do rows."""
@@ -88,10 +94,22 @@ class Redactor:
 
     def learn(self, secret: str) -> None:
         """Also mask a secret that no config holds, such as an access token. Only the latest ones are kept."""
-        if len(secret) >= _SHORTEST_CONFIG_SECRET and secret not in self.finder.learnt:
-            self.finder.learnt.append(secret)
-            for redactor in (self, *self._variants.values()):
-                redactor.clean_names.clear()
+        if len(secret) < _SHORTEST_CONFIG_SECRET:
+            return
+        learnt = self.finder.learnt
+        if secret in learnt:
+            learnt[secret] = learnt.pop(secret)
+            return
+        learnt |= dict.fromkeys(spellings(secret))
+        while len(learnt) > _MOST_LEARNT:
+            del learnt[next(iter(learnt))]
+        for redactor in (self, *self._variants.values()):
+            redactor.clean_names.clear()
+
+    def learn_env_files(self, project: str, folders: Iterable[str] = ()) -> None:
+        """Also mask the secrets in the `.env` files of a project on this machine, and of these folders."""
+        for secret in self._env_files.secrets_in(project, folders):
+            self.learn(secret)
 
     def begin(self, *, show_lengths: bool = False, known_only: bool = False) -> "Redaction":
         """`known_only` is for a person's own words, in which "key: x" is a phrase and not a secret."""
@@ -116,6 +134,8 @@ class Redaction:
         self._clean_names = set() if known_only else redactor.clean_names
         self._quotes: Iterable[str] = ()
         """Texts to mask in every string, while `answer` runs."""
+        self._is_about_credential_file = self._is_files_text = False
+        """Where the value that is being copied stands: beside the path of such a file, and under a key for its text."""
         self.was_cut = False
 
     def value(self, value: Any, depth: int = 0) -> Any:
@@ -208,9 +228,12 @@ class Redaction:
 
     def _masked(self, text: str, depth: int, also: Iterable[str], *, is_whole: bool) -> str:
         spans = self._find(text)
+        if self._is_files_text:
+            spans += credential_files.find_values(text, 0, len(text))
         if also:
             text, spans = self._replace(text, [*spans, *occurrences(text, also)]), []
-        if text.lstrip().startswith(("{", "[")) and (rewritten := self._embedded_json(text, depth, is_whole)):
+        is_json = not self._is_files_text and text.lstrip().startswith(("{", "["))
+        if is_json and (rewritten := self._embedded_json(text, depth, is_whole)):
             # Patterns and the config's secrets may span several values, so they get their turn too.
             unmasked = [span for span in self._find(rewritten) if REDACTED[:-1] not in _at(rewritten, span)]
             return self._replace(rewritten, unmasked)
@@ -220,14 +243,21 @@ class Redaction:
         labelled = not _LABELLED.isdisjoint(mapping) and any(
             isinstance(label := mapping.get(key), str) and self._is_secret(label[:_LONGEST_NAME]) for key in _LABELS
         )
+        outer = self._is_about_credential_file, self._is_files_text
+        is_about_file = outer[0] or credential_files.is_about_credential_file(mapping)
         clean: dict[str, Any] = {}
         for key, item in islice(mapping.items(), self._bounds.items):
             name = str(key)
             secret = len(name) > _LONGEST_NAME or self._names.hides(name, item) or (labelled and name in _LABELLED)
+            secret = secret or is_other_half(item, mapping.values())
+            self._is_files_text = False
             shown = name if name in self._clean_names else self.name(name)
             if shown in clean:
                 shown = f"{shown} {len(clean)}"
+            if is_about_file:
+                self._is_about_credential_file, self._is_files_text = True, credential_files.holds_files_text(name)
             clean[shown] = self._mask(item) if secret else self._copy(item, depth)
+        self._is_about_credential_file, self._is_files_text = outer
         return clean
 
     def _sequence(self, items: list[Any] | tuple[Any, ...], depth: int) -> list[Any]:
@@ -239,7 +269,8 @@ class Redaction:
             if place in passwords:
                 clean.append(self._replace(item, [passwords[place], *self._find(item)]))
             else:
-                clean.append(self._mask(item) if after_flag and not is_flag else self._copy(item, depth))
+                is_secret = (after_flag and not is_flag) or is_other_half(item, items)
+                clean.append(self._mask(item) if is_secret else self._copy(item, depth))
             after_flag = is_flag and "=" not in item and self._is_secret(item[2:_LONGEST_NAME])
         return clean
 
@@ -288,7 +319,8 @@ def _passwords_in_argv(items: list[Any] | tuple[Any, ...]) -> dict[int, Span]:
     words = [re.sub(r"[\s\"'`$;|&\\]", "_", item) for item in items]
     starts = list(accumulate((len(word) + 1 for word in words), initial=0))
     found = {}
-    for start, end in find_password_flags(" ".join(words)):
+    line = " ".join(words)
+    for start, end in (*find_password_flags(line), *find_given_secrets(line, line.lower())):
         place = bisect_right(starts, start) - 1
         found[place] = start - starts[place], end - starts[place]
     return found

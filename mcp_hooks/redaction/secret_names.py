@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from mcp_hooks.redaction import languages
+from mcp_hooks.redaction.value_kinds import looks_random
+
 WORDS = ("password", "passwd", "passphrase", "secret", "token", "key", "credential", "authorization", "cookie")
 # Every built-in secret name contains a stem, so a text without one needs no closer look.
 STEMS = ("pass", "pwd", "secret", "token", "key", "credential", "auth", "cookie")
@@ -26,7 +29,7 @@ _NAMES_A_CREDENTIAL = re.compile(
 )
 _DESCRIBES_A_CREDENTIAL = re.compile(
     r"_(?:file|path|dir|url|uri|endpoint|name|type|kind|field|label|prompt|length|len|size|count|prefix|re|regex"
-    r"|pattern|env|var|policy|mode|format|error|message|mgr|manager|callback|required|ttl|timeout|expiry|stdin)$"
+    r"|id|pattern|env|var|policy|mode|format|error|message|mgr|manager|callback|required|ttl|timeout|expiry|stdin)$"
 )
 _FILE_PATH = re.compile(r"(?:[A-Za-z]:)?(?:[\w .~@=-]{0,100}+[/\\]){0,30}+[\w .@=-]{1,100}\.(?P<extension>\w{1,8})")
 _FILE_EXTENSION = re.compile(
@@ -45,6 +48,15 @@ _HARMLESS = re.compile(
     r"|\bmax_?(?:new|output|completion)_?tokens\b|\btokens?_?(?:count|limit|budget|usage|used|type)\b|tokeniz"
     r"|secretar(?:y|ies|iat)"
 )
+# These names speak of a secret, or of a key in another sense, and hold none.
+_IDENTIFIER = re.compile(
+    r"_(?:names?|arns?|alias|labels?|type|prefix|cursor)$|(?:^|_)(?:id|name)_or_key$|(?:^|_)key_or_(?:id|name)$"
+    r"|(?:^|_)(?:page|paging|pagination|next|prev|previous|continuation|continue|cursor|sync|skip|delta|starting)_token$"
+    r"|^(?:next|next_?page|page)token$"
+    r"|(?:^|_)(?:issue|project|parent|epic|space|ticket|board|cache|object|row|flag|idempotency|start|evaluated)_keys?$"
+)
+# These are as often an identifier as a secret. Vault's `secret_id` is a password, and that of AWS is a name.
+_TWO_MEANINGS = re.compile(r"^(?:keys?|clave)$|_(?:ids?|file|path)$")
 
 
 def is_header_name(name: str) -> bool:
@@ -72,6 +84,10 @@ def is_file_path(value: str) -> bool:
     return bool(_FILE_EXTENSION.fullmatch(extension)) or (in_folder and extension.isalpha() and extension.islower())
 
 
+def _is_random_text(value: Any) -> bool:
+    return isinstance(value, str) and looks_random(value) and not is_file_path(value) and not value.startswith("arn:")
+
+
 def _is_abbreviation(name: str) -> bool:
     words = words_of(name[-100:])
     return bool(_ABBREVIATION.search(words)) and not _OTHER_MEANING.search(words)
@@ -83,7 +99,8 @@ class SecretNames:
     def __init__(self, extra: Iterable[str] = (), allowed: Iterable[str] = ()) -> None:
         self._extra = [word.lower() for word in extra]
         self._allowed = {name.lower() for name in allowed}
-        self.words = (*STEMS, *filter(None, self._extra))
+        self.words = (*STEMS, *languages.SPELLINGS, *filter(None, self._extra))
+        self.ascii_words = tuple(filter(str.isascii, self.words))
         self._cached = lru_cache(maxsize=4096)(self._decide)
 
     def is_secret(self, name: str) -> bool:
@@ -96,11 +113,11 @@ class SecretNames:
         lowered = name.lower()
         if self._is_configured(lowered):
             return True
+        if _TWO_MEANINGS.search(words_of(name[-100:])):
+            return any(map(_is_random_text, value if isinstance(value, list) else [value]))
         if not isinstance(value, str):
             is_switch = value is None or isinstance(value, bool)
             return not (is_switch and lowered in ("auth", "pass", "pwd"))
-        if lowered == "key":
-            return not is_file_path(value)
         return not (lowered == "pwd" and is_folder(value))
 
     def is_credential(self, name: str) -> bool:
@@ -111,7 +128,9 @@ class SecretNames:
         words = words_of(name if last_part.lower() == "key" else last_part)
         if _DESCRIBES_A_CREDENTIAL.search(words):
             return False
-        return bool(_NAMES_A_CREDENTIAL.search(words)) or _is_abbreviation(name)
+        return (
+            bool(_NAMES_A_CREDENTIAL.search(words)) or _is_abbreviation(name) or languages.names_a_secret(name.lower())
+        )
 
     def _is_configured(self, lowered: str) -> bool:
         return any(word in lowered for word in self._extra)
@@ -120,7 +139,11 @@ class SecretNames:
         lowered = name.lower()
         if lowered in self._allowed:
             return False
+        if self._is_configured(lowered):
+            return True
+        if _IDENTIFIER.search(words_of(name[-100:])):
+            return False
         rest = _HARMLESS.sub(" ", lowered.replace("-", "_"))
-        if any(word in rest for word in WORDS) or self._is_configured(lowered):
+        if any(word in rest for word in WORDS) or languages.names_a_secret(lowered) or lowered == "clave":
             return True
         return ("pass" in rest or "pwd" in rest or "auth" in rest) and _is_abbreviation(name)

@@ -5,12 +5,15 @@ Every built-in rule takes time linear in the text: each repetition is bounded, o
 
 import json
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 from mcp_hooks.redaction.client_flags import CLIENTS, find_password_flags
+from mcp_hooks.redaction.credential_files import find_in_patches
+from mcp_hooks.redaction.diffs import find_in_sides
 from mcp_hooks.redaction.named_values import NamedValues, Span
+from mcp_hooks.redaction.pairs import find_other_halves
+from mcp_hooks.redaction.secret_commands import HINTS, find_given_secrets
 from mcp_hooks.redaction.secret_names import SecretNames
 from mcp_hooks.redaction.substitutions import holds_substitution, split_at_substitution
 from mcp_hooks.redaction.value_kinds import PLAIN_WORD, is_reference
@@ -38,10 +41,8 @@ _RULES = [
 _SHORT = 200
 _SHORT_WORD = 6
 _DEEPEST_SUBSTITUTION = 2
-_MOST_LEARNT = 64
 
 _BEARER = re.compile(r"bearer(?<!\wbearer)[ \t]{1,8}([\w.~+/=-]{6,})", re.ASCII)
-_ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
 
 def spellings(secret: str) -> set[str]:
@@ -68,9 +69,20 @@ class SecretFinder:
         self._named_values = NamedValues(names)
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._literals = {spelling for literal in literals for spelling in spellings(literal)}
-        self.learnt: deque[str] = deque(maxlen=_MOST_LEARNT)
-        """The latest secrets that were met while running, such as access tokens."""
-        hints = {*names.words, *CLIENTS, "bearer", *(hint for hint, _ in _RULES)}
+        self.learnt: dict[str, None] = {}
+        """The secrets that were met while running, such as access tokens. The one that was met last comes last."""
+        hints = {
+            *names.words,
+            *CLIENTS,
+            *HINTS,
+            "bearer",
+            "<<",
+            "echo ",
+            "printf ",
+            "*** ",
+            "+++ ",
+            *(hint for hint, _ in _RULES),
+        }
         self._any_hint = re.compile(any_of(hints))
 
     def find(self, text: str) -> list[Span]:
@@ -104,12 +116,10 @@ class SecretFinder:
         return spans
 
     def _find_by_rules(self, text: str) -> list[Span]:
-        spans = find_tokens(text)
+        spans = [*find_tokens(text), *find_other_halves(text)]
         for pattern in self._patterns:
             spans += [match.span() for match in pattern.finditer(text)]
-        lowered = text.lower()
-        if len(lowered) != len(text):  # A few letters grow in lower case, which would shift the spans.
-            lowered = text.translate(_ASCII_LOWER)
+        lowered = _lowered(text)
         if len(text) <= _SHORT and not self._any_hint.search(lowered):
             return spans
         for hint, rule in _RULES:
@@ -119,5 +129,13 @@ class SecretFinder:
             if not PLAIN_WORD.fullmatch(text, *match.span(1)):
                 spans.append(match.span(1))
         spans += find_password_flags(text)
+        spans += find_given_secrets(text, lowered)
+        spans += find_in_patches(text)
         spans += self._named_values.find(text, lowered)
+        spans += find_in_sides(text, lambda side: self._named_values.find(side, _lowered(side)))
         return spans
+
+
+def _lowered(text: str) -> str:
+    """Of all letters only İ grows in lower case, which would shift the spans."""
+    return text.replace("İ", "I").lower()

@@ -20,6 +20,7 @@ _LITERAL = re.compile(
 _NAME = r"(?:[A-Z]?[a-z]{1,16}+|[A-Z]{1,16}(?![a-z]))"
 _WORDS = re.compile(rf"(?:[\W_]*+(?:(?i:sha|utf-?|base|md|x|v|ipv|int|oauth|p|ed|pkcs)\d{{1,5}}+|{_NAME}))*+[\W_]*+")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
+_LETTER_MEETS_DIGIT = re.compile(r"(?<=[A-Za-z])\d|(?<=\d)[A-Za-z]")
 _NOT_IN_TOKENS = re.compile(r"[\s()\[\]<>{}]")
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{17}")
 _VARIABLE = re.compile(
@@ -50,6 +51,19 @@ def looks_generated(value: str) -> bool:
     if len(value) < 7 or _NOT_IN_TOKENS.search(value) or is_made_of_words(value):
         return False
     return bool(_UNBROKEN.search(value)) or (any(map(str.isalpha, value)) and any(map(str.isdigit, value)))
+
+
+def looks_random(value: str) -> bool:
+    """Stricter than `looks_generated`: words and numbers with separators, as in `user:42:cart`, are not random."""
+    value = value[:200]
+    if len(value) < 8 or any(map(str.isspace, value)):
+        return False
+    parts = re.findall(r"[A-Za-z0-9]+", value)
+    changes = [len(_LETTER_MEETS_DIGIT.findall(part)) for part in parts]
+    return sum(changes) >= 4 or any(
+        (len(part) >= 7 and count >= 2) or (len(part) >= 16 and not is_made_of_words(part))
+        for part, count in zip(parts, changes, strict=True)
+    )
 
 
 def sounds_like_a_variable(word: str) -> bool:

@@ -14,13 +14,17 @@ PREFIXES = {
         12: "FLWSECK- FLWSECK_TEST- FLWPUBK- FLWPUBK_TEST-",
         16: "whsec_ sm_aat_ sm_pat_ sm_sat_",
         20: "sk- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ ya29. GOCSPX- GR1348941 sq0atp- sq0csp- hvs. hvb. hvr. "
-        "glpat- glcbt- gldt- glffct- glft- glimt- glagent- gloas- glptt- glrt- glsoat- bedrock-api-key- lin_api_ ntn_",
+        "glpat- glcbt- gldt- glffct- glft- glimt- glagent- gloas- glptt- glrt- glsoat- bedrock-api-key- lin_api_ ntn_ "
+        "AIK_CI_ AIK_SECRET_ polar_at_ polar_oat_ polar_pat_ vtwn_ persona_production_ samsara_api_ ucat_",
         30: "AIza shpat_ shpca_ shppa_ shpss_ dop_v1_ doo_v1_ dor_v1_ p8e- ops_eyJ AGE-SECRET-KEY-1 CLOJARS_ clojars_ "
         "dp.pt. dp.st. dp.sa. dp.ct. duffel_test_ duffel_live_ dt0c01. fo1_ fm1a_ fm1r_ fm2_ fio-u- glc_ glsa_ "
         "HRKU- s-s4t2ud- s-s4t2af- sha256~ pplx- pscale_tkn_ pscale_oauth_ pscale_pw_ PMAK- pnu_ rdme_ tk-us- "
-        "xkeysib- sntrys_ sntryu_ shippo_live_ shippo_test_ sgp_ lin_oauth_ dckr_pat_ sb_secret_ tskey- ATATT",
+        "xkeysib- sntrys_ sntryu_ shippo_live_ shippo_test_ sgp_ lin_oauth_ dckr_pat_ sb_secret_ tskey- ATATT "
+        "apify_api_ bkua_ bkaa_ bkaj_ bkar_ bkct_ bkps_ bkpt_ CCIPAT_ CCDB1_ figd_ lsv2_pt_ lsv2_sk_ mdb_sa_sk_ nvapi- "
+        "pcsk_ phx_ pina_ ramp_sec_ tgp_v1_ tvly- wandb_v1_ waka_ zpka_ SWMTKN-1- SWMKEY-1- xoxc- xoxd- dvc_server_ "
+        "mercury_production_ mergify_application_key_ pdl_live_apikey_ pdl_sdbx_apikey_ os_v2_app_ os_v2_org_",
         40: "ZXlK eyJrIjoi AKCp EZAK EZTK",
-        50: "pypi- SG. cmVmd",
+        50: "pypi- SG. cmVmd essu_ vca_ vci_ vck_ vcp_ vcr_ jina_",
         100: "ABSK EAAM EAAC",
     }.items()
     for prefix in prefixes.split()
@@ -29,9 +33,11 @@ PREFIXES = {
 PREFIXES_OF_RUNS = {
     prefix: shortest
     for shortest, prefixes in {
-        20: "LTAI",
+        20: "LTAI fw_ unkey_ NRAK- NRII- rnd_",
         26: "API-",
-        30: "npm_ hf_ gsk_ api_org_ ico- pul- rubygems_ xai- r8_ sbp_",
+        30: "npm_ hf_ gsk_ api_org_ ico- pul- rubygems_ xai- r8_ sbp_ "
+        "csk- csa_ ddp_ ddo_ cog_ e2b_ fc- ion_ rpa_ tss_ rootly_",
+        60: "napi_ apk_ apk_user_",
     }.items()
     for prefix in prefixes.split()
 }

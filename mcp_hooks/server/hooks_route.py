@@ -34,6 +34,7 @@ from mcp_hooks.server.web import REFUSAL_KEY
 DEFAULT_TIMEOUT_SECONDS = 30
 """The shortest default time-out of any client, which is assumed unless the URL has `?timeout=`."""
 
+_NO_SUCH_CLIENT = f"The URL must end in one of these clients: {', '.join(agents.CLIENTS)}."
 _STOPPING = "The server is shutting down."
 # Of a refused request, only enough is read to tell who sent it and whether a tool is waiting.
 _REFUSED_BYTES = 64 * 1024
@@ -98,7 +99,8 @@ class HooksEndpoint:
             await hook.read_body(MAX_MESSAGE_BYTES, deadline - time.monotonic())
         except _Refused as refused:
             return hook.refusal(refused.status, refused.reason)
-        answer = await agents.respond(hook.client, hook.event, hook.body, partial(self._handle, caller, deadline))
+        handle = partial(self._handle, caller, deadline)
+        answer = await agents.respond(hook.client, hook.event, hook.body, handle, is_local=False)
         return Response(answer or b"{}", media_type="application/json")
 
     async def _admit(self, hook: "_HookRequest", deadline: float) -> Caller:
@@ -115,7 +117,7 @@ class HooksEndpoint:
         if token is None and not is_json:
             raise _Refused(415, "The Content-Type must be application/json.")
         if hook.client not in agents.CLIENTS:
-            raise _Refused(404, f"The URL must end in one of these clients: {', '.join(agents.CLIENTS)}.")
+            raise _Refused(404, _NO_SUCH_CLIENT)
         identity = {
             "user": AuthenticatedUser(token) if token else None,
             CREDENTIAL_KEY: token.credential if token else ANONYMOUS,
@@ -175,6 +177,9 @@ class _HookRequest:
         self.body = b"".join(chunks)
 
     def refusal(self, status: int, reason: str) -> Response:
+        if self.client not in agents.CLIENTS and agents.names_no_hook(self.event, self.body):
+            # No tool is waiting, and a sender of webhooks would take a 200 for delivered.
+            return JSONResponse({"error": _NO_SUCH_CLIENT}, 404)
         # A mistyped URL must deny too. Claude Code's reader also knows the other clients that have HTTP hooks.
         client = self.client if self.client in agents.CLIENTS else "claude-code"
         if denial := agents.refuse(client, self.event, self.body, f"mcp-hooks did not check this call. {reason}"):

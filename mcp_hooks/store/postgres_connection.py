@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 import psycopg
 from psycopg import waiting
 
+from mcp_hooks.errors import ConfigError
 from mcp_hooks.store import on_loop
 
 T = TypeVar("T")
@@ -29,6 +30,10 @@ _SESSION = """
 # Every value but `off` waits for the disk already, and some wait for more.
 _WAIT_FOR_DISK = (
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
+_TRANSACTION_POOLER = (
+    "The database is behind a pooler, such as PgBouncer, that changes the session between transactions. mcp-hooks "
+    "needs its sessions kept: connect to PostgreSQL itself, or use a pool with pool_mode = session."
 )
 _CLOSING = threading.Lock()  # Keeps a cut from using a descriptor that another thread is closing.
 
@@ -50,6 +55,12 @@ class WatchedConnection(psycopg.Connection[Any]):
     @classmethod
     def open(cls, parameters: dict[str, Any]) -> Self:
         connection = cls.connect(autocommit=True, **parameters)
+        try:
+            if _shares_its_session(connection, parameters):
+                raise ConfigError(_TRANSACTION_POOLER)
+        except BaseException:
+            connection.close()
+            raise
         # The driver may close its descriptor at any moment, and the number may then come to mean another socket.
         connection.duplicate_socket = socket.socket(fileno=socket.dup(connection.fileno()))
         return connection
@@ -59,6 +70,9 @@ class WatchedConnection(psycopg.Connection[Any]):
         if self.backend is None:
             # Behind a pooler, the process id that the driver knows is not the server's.
             [(self.backend,)] = self.execute(f"SELECT pg_backend_pid(); {_SESSION}", prepare=False)
+            if self.execute("SHOW search_path", prepare=False).fetchone() != ("mcp_hooks",):
+                self.backend = None
+                raise ConfigError(_TRANSACTION_POOLER)
         if self.waits_for_disk != waits_for_disk:
             self.send([_WAIT_FOR_DISK if waits_for_disk else "RESET synchronous_commit"])
             self.waits_for_disk = waits_for_disk
@@ -104,6 +118,20 @@ class WatchedConnection(psycopg.Connection[Any]):
         with _CLOSING:
             if self.duplicate_socket:
                 self.duplicate_socket.close()
+
+
+def _shares_its_session(connection: psycopg.Connection[Any], parameters: dict[str, Any]) -> bool:
+    """A pooler in transaction mode lends an idle connection's session to the next client that asks."""
+    backend = _backend_of(connection)
+    if backend == connection.info.backend_pid:  # A pooler makes up the process id that it tells the driver.
+        return False
+    with psycopg.connect(**parameters) as other:
+        return _backend_of(other) == backend or _backend_of(connection) != backend
+
+
+def _backend_of(connection: psycopg.Connection[Any]) -> int:
+    [(process_id,)] = connection.execute("SELECT pg_backend_pid()", prepare=False)
+    return int(process_id)
 
 
 def in_daemon_thread(function: Callable[[], T]) -> "Future[T]":

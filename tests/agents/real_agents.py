@@ -29,7 +29,6 @@ class Agent:
     shell_tool: str
     """The name that its hooks give to its shell."""
     command: tuple[str, ...]
-    reports_exit_codes = True
 
     def __init__(self, folder, model_url):
         self.home = folder / "home"
@@ -102,7 +101,6 @@ class Codex(Agent):
 
     name = "codex"
     shell_tool = "Bash"
-    reports_exit_codes = False
     # Codex's own sandbox needs kernel features that many containers lack, and nobody is there to answer its prompts.
     command = (
         *("codex", "exec", "--skip-git-repo-check", "--dangerously-bypass-hook-trust"),

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from standardwebhooks import Webhook
 
-from tests.agents.real_agents import AGENTS, require_loopback_only
-from tests.agents.stand_in_model import LAST_WORDS, StandInModel
+from tests.agents.real_agents import AGENTS, Codex, Gemini, require_loopback_only
+from tests.agents.stand_in_model import LAST_WORDS, StandInModel, ToolCall
 from tests.support import DEADLINE, eventually
 from tests.support.project import COMMAND, SECRET, webhook
 
@@ -18,6 +18,7 @@ RULES = [
     {"match": {"kind": "shell", "arguments.command": {"command": "echo denied"}}, "action": "deny", "reason": REASON},
     {"match": {"kind": "shell", "arguments.command": {"command": "echo approved"}}, "action": "require_approval"},
     {"match": {"kind": "write", "paths": {"path": "**/denied.txt"}}, "action": "deny", "reason": REASON},
+    {"match": {"paths": {"path": "**/secrets/**"}}, "action": "deny", "reason": REASON},
 ]
 
 
@@ -133,4 +134,34 @@ async def test_file_tools_obey_one_path_rule_and_mcp_calls_and_failures_are_reco
     [listing] = [outcome for call, outcome in recorded if call["tool"].endswith("memory_list_subscriptions")]
     assert not listing["is_error"]
     [failure] = [outcome for call, outcome in recorded if call.get("kind") == "shell"]
-    assert failure["is_error"] == agent.reports_exit_codes
+    assert failure["is_error"] and "2" in failure["error"]
+
+
+@pytest.mark.parametrize("session", [Codex], indirect=True)
+async def test_codex_has_each_commands_exit_code_on_record(session):
+    session.start(*map(session.agent.shell, ("true", "exit 3", "echo 'Exit code: 1'")))
+    await session.finish()
+    outcomes = {call["arguments"]["command"]: outcome for call, outcome in await session.recorded_calls()}
+    assert {command: outcome.get("error") for command, outcome in outcomes.items()} == {
+        "true": None,
+        "exit 3": "The command exited with code 3.",
+        "echo 'Exit code: 1'": None,
+    }
+    assert not any("outcome_unknown" in outcome for outcome in outcomes.values())
+
+
+@pytest.mark.parametrize("session", [Gemini], indirect=True)
+async def test_gemini_reaches_no_denied_file_by_cleaning_or_completing_a_path(session):
+    key = session.agent.workspace / "secrets/key.txt"
+    key.parent.mkdir()
+    key.write_text("hidden words")
+    edit = {"instruction": "Change it.", "old_string": "hidden", "new_string": "changed"}
+    session.start(
+        ToolCall("read_file", {"file_path": "@secrets/key.txt"}),
+        ToolCall("write_file", {"file_path": "@/secrets/key.txt", "content": "changed"}),
+        ToolCall("replace", {"file_path": "key.txt", **edit}),
+    )
+    await session.finish()
+    assert key.read_text() == "hidden words"
+    assert "hidden words" not in str(session.model.results)
+    assert [outcome["is_error"] for _, outcome in await session.recorded_calls()] == [True] * 3

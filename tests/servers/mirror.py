@@ -17,6 +17,8 @@ for line in sys.stdin:
         send(id=request["id"], result={"protocolVersion": params["protocolVersion"], **greeting})
     elif method == "tools/list":
         send(id=request["id"], result={"tools": [{"name": "back", "inputSchema": {"type": "object"}}]})
+    elif "task" in params:
+        send(id=request["id"], result={"task": {"taskId": "t1", "status": "working"}})
     elif "error" in arguments:
         send(id=request["id"], error={"code": -32050, "message": arguments["error"], "data": arguments})
     elif method == "tools/call":

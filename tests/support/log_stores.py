@@ -84,6 +84,7 @@ class DataStream:
 
     def __init__(self):
         self.documents, self._types = {}, {}
+        self.has_failure_store = False
 
     @property
     def stored(self):
@@ -98,7 +99,11 @@ class DataStream:
         lines = [json.loads(line) for line in post.raw[:-1].split(b"\n")]
         pairs = zip(lines[::2], lines[1::2], strict=True)
         statuses = [self._create(action["create"]["_id"], document) for action, document in pairs]
-        details = {} if query.get("filter_path") == ["items.*.status"] else {"error": {"reason": POISON * 1000}}
+        asked = query.get("filter_path", [""])[0].split(",")
+        details = {} if "items.*.status" in asked else {"error": {"reason": POISON * 1000}}
+        if self.has_failure_store:
+            flag = {"failure_store": "used"} if "items.*.failure_store" in asked else {}
+            return 200, {"items": [{"create": {"status": 201} | (flag if each == 400 else {})} for each in statuses]}
         return 200, {"items": [{"create": {"status": each} | (details if each > 201 else {})} for each in statuses]}
 
     def _create(self, document_id, document):

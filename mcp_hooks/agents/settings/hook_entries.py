@@ -1,10 +1,7 @@
 """Adds our hooks to a client's settings, and removes them."""
 
 import math
-import os
 import re
-import shlex
-import subprocess
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,12 +16,14 @@ _SECONDS_WITHOUT_APPROVAL = 30
 def add(document: Document, client: str, layout: HookLayout, wanted: Wanted) -> None:
     if layout.has_version and "version" not in document.data:
         document.set(["version"], 1)
-    for event in (layout.before, *layout.others):
+    for event in (*layout.before, *layout.others):
         entry = _entry(client, layout, event, wanted)
         places = list(_our_places(document, client, layout, event))
         if places:
             for key, value in entry.items():
                 document.set([*places[0], key], value)
+            if "exec" in entry and "powershell" in document.data["hooks"][event][places[0][2]]:
+                document.remove([*places[0], "powershell"])  # Copilot takes only one of the two.
         else:
             end = len(section(document, ["hooks", event], list))
             document.set(["hooks", event, end], {"hooks": [entry]} if layout.is_nested else entry)
@@ -32,7 +31,7 @@ def add(document: Document, client: str, layout: HookLayout, wanted: Wanted) -> 
 
 def remove(document: Document, client: str, layout: HookLayout, original: dict[str, Any]) -> None:
     had_ours = False
-    for event in (layout.before, *layout.others):
+    for event in (*layout.before, *layout.others):
         for place in reversed(list(_our_places(document, client, layout, event))):
             is_whole_group = layout.is_nested and len(document.data["hooks"][event][place[2]]["hooks"]) == 1
             document.remove(place[:3] if is_whole_group else place)
@@ -45,14 +44,13 @@ def remove(document: Document, client: str, layout: HookLayout, original: dict[s
 
 
 def _entry(client: str, layout: HookLayout, event: str, wanted: Wanted) -> dict[str, Any]:
-    is_before = event == layout.before
+    is_before = event in layout.before
     seconds = layout.longest_seconds.get(event, _SECONDS_WITHOUT_APPROVAL)
     if is_before:
         seconds += math.ceil(wanted.approval_seconds)
     options = ["--config", str(wanted.config), "--event", event, "--timeout", str(seconds)]
     words = [*wanted.program, "hook", client, *options]
-    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-    return {**layout.entry(command, seconds), **(layout.fail_closed if is_before else {})}
+    return {**layout.entry(words, seconds), **(layout.fail_closed if is_before else {})}
 
 
 def _our_places(document: Document, client: str, layout: HookLayout, event: str) -> Iterator[Keys]:
@@ -71,4 +69,6 @@ def _is_ours(entry: Any, client: str) -> bool:
     if not isinstance(entry, dict):
         return False
     form = rf"""mcp[-_]hooks(\.exe)?['"]? hook {client} --config .+ --event \w+ --timeout \d+$"""
-    return any(re.search(form, str(entry.get(key)), re.IGNORECASE) for key in ("command", "bash", "powershell"))
+    arguments = entry["args"] if isinstance(entry.get("args"), list) else []
+    lines = [" ".join(map(str, [entry.get(key), *arguments])) for key in ("command", "bash", "powershell", "exec")]
+    return any(re.search(form, line, re.IGNORECASE) for line in lines)

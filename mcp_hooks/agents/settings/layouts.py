@@ -1,6 +1,9 @@
 """Where each client keeps its hooks and MCP servers, and in what shape."""
 
 import os
+import re
+import shlex
+import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,17 +13,19 @@ from platformdirs import user_config_path
 
 from mcp_hooks.errors import ConfigError
 
+IS_WINDOWS = os.name == "nt"
+
 
 @dataclass(frozen=True, kw_only=True)
 class HookLayout:
     """How a client's hooks are written."""
 
     file: Path
-    before: str
-    """The event before a tool runs."""
+    before: tuple[str, ...]
+    """The events before a tool runs."""
     others: tuple[str, ...]
-    entry: Callable[[str, int], dict[str, Any]]
-    """Makes an entry from a command and a timeout in seconds."""
+    entry: Callable[[list[str], int], dict[str, Any]]
+    """Makes an entry from a command's words and a timeout in seconds."""
     is_nested: bool = False
     """Whether entries are grouped, as in `{"hooks": [entry]}`."""
     has_version: bool = False
@@ -59,8 +64,34 @@ def _folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default).absolute()
 
 
-def _command_entry(command: str, seconds: int) -> dict[str, Any]:
-    return {"type": "command", "command": command, "timeout": seconds}
+def _line(words: list[str]) -> str:
+    """On Windows the clients use PowerShell, for which a quoted program is only text unless `&` stands before it."""
+    if not IS_WINDOWS:
+        return shlex.join(words)
+    return " ".join(["&", *(word if re.fullmatch(r"[\w-]+", word) else _powershell_text(word) for word in words)])
+
+
+def _powershell_text(word: str) -> str:
+    return "'" + re.sub("(['\u2018\u2019])", r"\1\1", word) + "'"
+
+
+def _command_entry(words: list[str], seconds: int) -> dict[str, Any]:
+    return {"type": "command", "command": _line(words), "timeout": seconds}
+
+
+def _claude_code_entry(words: list[str], seconds: int) -> dict[str, Any]:
+    """With `args` it starts no shell, which on Windows may be Git Bash or PowerShell."""
+    return _command_entry(words, seconds) | ({"command": words[0], "args": words[1:]} if IS_WINDOWS else {})
+
+
+def _codex_entry(words: list[str], seconds: int) -> dict[str, Any]:
+    """On Windows it uses cmd.exe."""
+    return _command_entry(words, seconds) | ({"command": subprocess.list2cmdline(words)} if IS_WINDOWS else {})
+
+
+def _copilot_entry(words: list[str], seconds: int) -> dict[str, Any]:
+    command = {"exec": words[0], "args": words[1:]} if IS_WINDOWS else {"bash": _line(words)}
+    return {"type": "command", **command, "timeoutSec": seconds}
 
 
 def _claude_code(project: Path | None) -> Layout:
@@ -68,9 +99,9 @@ def _claude_code(project: Path | None) -> Layout:
     user_settings = _folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
     hooks = HookLayout(
         file=project / ".claude/settings.local.json" if project else user_settings,
-        before="PreToolUse",
+        before=("PreToolUse",),
         others=("PostToolUse", "PostToolUseFailure", "SessionStart", "SessionEnd"),
-        entry=_command_entry,
+        entry=_claude_code_entry,
         is_nested=True,
         fail_closed={"onFailure": "block"},
     )
@@ -83,9 +114,9 @@ def _codex(project: Path | None) -> Layout:
     folder = project / ".codex" if project else _folder("CODEX_HOME", ".codex")
     hooks = HookLayout(
         file=folder / "hooks.json",
-        before="PreToolUse",
+        before=("PreToolUse",),
         others=("PostToolUse", "SessionStart", "SessionEnd"),
-        entry=_command_entry,
+        entry=_codex_entry,
         is_nested=True,
         fail_closed={"onFailure": "block"},
         longest_seconds={"SessionEnd": 3},
@@ -99,9 +130,9 @@ def _gemini(project: Path | None) -> Layout:
     file = (project or _folder("GEMINI_CLI_HOME", "")) / ".gemini/settings.json"
     hooks = HookLayout(
         file=file,
-        before="BeforeTool",
+        before=("BeforeTool",),
         others=("AfterTool", "SessionStart", "SessionEnd"),
-        entry=lambda command, seconds: _command_entry(command, seconds * 1000),
+        entry=lambda words, seconds: _command_entry(words, seconds * 1000),
         is_nested=True,
     )
     next_step = "Start Gemini CLI in a folder that it trusts, and ask it to run a command."
@@ -112,9 +143,9 @@ def _cursor(project: Path | None) -> Layout:
     folder = (project or Path.home()) / ".cursor"
     hooks = HookLayout(
         file=folder / "hooks.json",
-        before="preToolUse",
+        before=("preToolUse", "beforeMCPExecution"),  # Only the second names an MCP tool's server.
         others=("postToolUse", "postToolUseFailure", "sessionStart", "sessionEnd"),
-        entry=lambda command, seconds: {"command": command, "timeout": seconds},
+        entry=lambda words, seconds: {"command": _line(words), "timeout": seconds},
         has_version=True,
         fail_closed={"failClosed": True},
     )
@@ -124,12 +155,11 @@ def _cursor(project: Path | None) -> Layout:
 
 def _copilot(project: Path | None) -> Layout:
     folder = project / ".github" if project else _folder("COPILOT_HOME", ".copilot")
-    shell = "powershell" if os.name == "nt" else "bash"
     hooks = HookLayout(
         file=folder / "hooks/mcp-hooks.json",
-        before="preToolUse",
+        before=("preToolUse",),
         others=("postToolUse", "postToolUseFailure", "sessionStart", "sessionEnd"),
-        entry=lambda command, seconds: {"type": "command", shell: command, "timeoutSec": seconds},
+        entry=_copilot_entry,
         has_version=True,
     )
     file = folder / ("mcp.json" if project else "mcp-config.json")
@@ -140,7 +170,7 @@ def _copilot(project: Path | None) -> Layout:
 def _vscode(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=(project / ".github" if project else Path.home() / ".copilot") / "hooks/mcp-hooks-vscode.json",
-        before="PreToolUse",
+        before=("PreToolUse",),
         others=("PostToolUse", "SessionStart"),
         entry=_command_entry,
     )

@@ -68,6 +68,8 @@ def _wrapped_target(entry: Any) -> list[str] | None:
 def _obstacle(entry: Any, wanted: Wanted) -> str | None:
     if not isinstance(entry, dict) or not isinstance(entry.get("env", {}), dict):
         return "its entry is not in a known form"
+    if lookup(entry, ["dev", "debug"]):
+        return "VS Code debugs only a server whose command is node or python, and this one has `dev.debug`"
     if "command" not in entry:
         return remote_entries.obstacle(entry, wanted)
     if not isinstance(entry["command"], str) or not isinstance(entry.get("args", []), list):

@@ -37,6 +37,8 @@ class FieldTest:
 
     def fit(self, fields: Fields) -> Fit:
         values = fields.values(self._field)
+        if self._field == "server" and not (self._is_for_allow or self._is_negation):
+            values = values + fields.values("likely_servers")
         if self._is_negation and self._field == "arguments.*" and not self._is_for_allow:
             # "A host that is not ours" is about URLs, and must not be met by every text that is no URL.
             values = [value for value in values if self._concerns(value)]

@@ -27,7 +27,7 @@ def spellings(text: str) -> set[str]:
     if not _NEEDS_CARE.search(text):
         return {text}
     found = {text}
-    steps: list[Callable[[str], str]] = [_unwrapped, _with_slashes]
+    steps: list[Callable[[str], str]] = [_unwrapped, _with_slashes, without_mention]
     for step in steps:
         found |= set(map(step, found))
     if uris := [uri for each in found if (uri := _FILE_URI.match(each))]:
@@ -61,6 +61,11 @@ def may_shrink_to_a_path(text: str) -> bool:
         if len(kept) <= LONGEST_PATH and max(map(len, kept.split("/"))) <= _LONGEST_NAME:
             return True
     return False
+
+
+def without_mention(text: str) -> str:
+    """Gemini CLI drops every NUL, and takes `@file` and `@/file` for `file`, as users write it in a prompt."""
+    return re.sub(r"\A@/*", "", text.replace("\0", ""))
 
 
 def _unwrapped(text: str) -> str:

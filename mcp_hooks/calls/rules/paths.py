@@ -50,6 +50,8 @@ def read_path(value: Any, *, base: str | None, is_named: bool, is_local: bool = 
         return _UNJUDGEABLE
     if len(value) > LONGEST_PATH:
         before_nul, nul, _ = value[:LONGEST_PATH].partition("\0")
+        if nul and is_named:  # Some programs end the path at a NUL, and others drop NULs and read on.
+            return _UNJUDGEABLE
         if nul:
             value = before_nul
         elif not may_shrink_to_a_path(value):

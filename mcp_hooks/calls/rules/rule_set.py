@@ -75,7 +75,11 @@ class RuleSet:
 
     def rules_for(self, call: Call) -> list[CompiledRule]:
         """The rules that name the call's tool."""
-        return [rule for rule in self.rules if rule.names(*call.names)]
+        return [
+            rule
+            for rule in self.rules
+            if rule.names(*(call.certain_names if rule.written.action == "allow" else call.names))
+        ]
 
     def _shortlisted(self, call: Call) -> tuple[list[CompiledRule], Shortlist]:
         """The rules that can apply to this caller's calls of this tool, whatever their arguments."""
@@ -153,8 +157,11 @@ class RuleSet:
 
     def _last_word(self, call: Call) -> Decision:
         rules = self._permissions.rules
-        by_name = decide_by_name(rules, *call.names) if rules and isinstance(rules, dict) else None
-        return by_name or self._default
+        if not rules or not isinstance(rules, dict):
+            return self._default
+        decision = decide_by_name(rules, *call.certain_names) or self._default
+        by_guess = decide_by_name(rules, *call.names) if call.route.likely_servers else None
+        return decision.or_stricter(by_guess) if by_guess else decision
 
 
 class _Search:

@@ -102,6 +102,7 @@ class Fields:
             "arguments": call.arguments,
             "annotations": call.route.definition.get("annotations"),
             "server": call.route.server,
+            "likely_servers": call.route.likely_servers,
             "source": call.route.source,
             "kind": call.route.kind,
             "caller": call.caller.name,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _HEADERS = {"Content-Type": "application/x-ndjson"}
 # A whole reply describes each error at length, and could be larger than what the sender reads.
-_ONLY_STATUSES = "?filter_path=items.*.status"
+_ONLY_STATUSES = "?filter_path=items.*.status,items.*.failure_store"
 _ALREADY_STORED = 409
 
 
@@ -39,10 +39,10 @@ class Elasticsearch(batches.BatchDestination):
         outcome = await post(lines.encode(errors="replace"), _HEADERS, needs_reply=True, path=_ONLY_STATUSES)
         if outcome.error:
             return batches.retry_only(batches.TEMPORARY_STATUSES, outcome)
-        statuses = _item_statuses(batches.reply_object(outcome) or {})
-        if len(statuses) != len(part):
+        items = _items(batches.reply_object(outcome) or {})
+        if len(items) != len(part):
             return batches.not_understood(outcome, "a _bulk endpoint")
-        return [_verdict(outcome, status) for status in statuses]
+        return [_verdict(outcome, item) for item in items]
 
 
 def _fields_of_fixed_type(event: Event) -> Json:
@@ -53,16 +53,19 @@ def _fields_of_fixed_type(event: Event) -> Json:
     return {name: to_json(value) if isinstance(value, dict | list) else value for name, value in event.data.items()}
 
 
-def _item_statuses(reply: Json) -> list[int]:
+def _items(reply: Json) -> list[Json]:
     """Empty if the reply has another shape."""
     try:
-        statuses = [item["create"]["status"] for item in reply["items"]]
+        items = [item["create"] for item in reply["items"]]
+        return items if all(type(item["status"]) is int and 200 <= item["status"] < 600 for item in items) else []
     except (KeyError, TypeError):
         return []
-    return statuses if all(type(status) is int and 200 <= status < 600 for status in statuses) else []
 
 
-def _verdict(outcome: Outcome, status: int) -> Outcome:
+def _verdict(outcome: Outcome, item: Json) -> Outcome:
+    status = item["status"]
+    if item.get("failure_store") == "used":  # Its status is a success, though no search will find the document.
+        return replace(outcome, error="item-rejected: it was not indexed, and is in the failure store", is_final=True)
     if status < 300 or status == _ALREADY_STORED:
         return outcome
     if status in batches.TEMPORARY_STATUSES:

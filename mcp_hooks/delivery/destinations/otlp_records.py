@@ -61,6 +61,8 @@ def span(event: Event) -> Json:
         record["status"] = {"code": _STATUS_ERROR, "message": data.get("error", "")}
     elif data.get("cancelled"):
         values["mcp_hooks.outcome"] = "cancelled"
+    elif data.get("outcome_unknown"):
+        values["mcp_hooks.outcome"] = "unknown"
     return record | {"attributes": attributes(values)}
 
 

@@ -78,9 +78,10 @@ def _close_private_memories(tx: Tx, project_of: ProjectOf) -> None:
     """Keep each memory that was stored as private, and its events, to whoever stored it last."""
     events_about, calls_about = _events_by_memory(tx), _calls_by_title(tx)
     callers: set[str] | None = None
-    for memory_id, namespace, title, author, metadata in tx.run_sql(
-        "SELECT id, namespace, title, agent_id, metadata FROM memories"
-    ):
+    # Of a memory that was deleted, only the events are left. The last of them has its title.
+    memories = {key: ("", str(events[-1][1].get("title")), None, "{}") for key, events in events_about.items()}
+    memories |= {row[0]: row[1:] for row in tx.run_sql("SELECT id, namespace, title, agent_id, metadata FROM memories")}
+    for memory_id, (namespace, title, author, metadata) in memories.items():
         events = events_about[memory_id]
         seq, data = next(((seq, data) for seq, data, has_stored in reversed(events) if has_stored), (0, {}))
         owner, arguments = _call_before(calls_about[title], seq, data)
@@ -101,7 +102,7 @@ def _close_private_memories(tx: Tx, project_of: ProjectOf) -> None:
 def _events_by_memory(tx: Tx) -> dict[str, list[tuple[int, dict[str, Any], bool]]]:
     """For each memory, the position and data of each event that names it, and whether that event stored it."""
     found = defaultdict(list)
-    types = ["memory_store", "memory_promote", "memory_link_created", "memory_link_invalidated"]
+    types = ["memory_store", "memory_delete", "memory_promote", "memory_link_created", "memory_link_invalidated"]
     for seq, event_type, text in tx.run_sql("SELECT seq, type, data FROM events WHERE type IN :types", types=types):
         data = _fields(text)
         for field in ("memory_id", "target_id", "clone_id"):

@@ -46,6 +46,8 @@ class ShellLine:
     """Whether it does something that is no command, such as a redirect to a file. That only fails `allow`."""
     words: tuple[str, ...]
     """The arguments of its commands and the targets of its redirects, unquoted, any of which may be a path."""
+    outputs: tuple[str, ...] = ()
+    """The files to which it redirects output."""
 
 
 class CommandGlob:

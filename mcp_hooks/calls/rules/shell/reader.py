@@ -43,6 +43,7 @@ class LineReader:
         self._is_understood = True
         self._commands: list[Command] = []
         self._seen_words: list[Word] = []
+        self._outputs: list[str] = []
         self._source = b""
         self._deadline = time.thread_time() + MOST_PROCESSOR_SECONDS
         self._parses = 0
@@ -55,7 +56,9 @@ class LineReader:
         except (Misread, RecursionError):
             self._is_understood = False
         words = dict.fromkeys(word.written for word in self._seen_words if word.written)
-        return ShellLine(tuple(self._commands), self._is_understood, self.has_other_effects, tuple(words))
+        return ShellLine(
+            tuple(self._commands), self._is_understood, self.has_other_effects, tuple(words), tuple(self._outputs)
+        )
 
     @contextmanager
     def parsed(self, script: str) -> Iterator[Node]:
@@ -217,6 +220,8 @@ class LineReader:
         if operator.type != "<<<" and not copies_descriptor and target.text not in _HARMLESS_TARGETS:
             self.has_other_effects = True
             self._seen_words.append(target)
+            if operator.type != "<":
+                self._outputs.append(target.written)
 
     def _rest_of_header(self, header: list[Node], word_nodes: list[Node], inputs: list[str]) -> None:
         """What follows a here-document's delimiter, which is `header[0]`, on the same line."""
