@@ -9,6 +9,9 @@ from typing import Self
 
 import anyio
 
+from mcp_hooks._util.errors import ConfigError, StoreError
+from mcp_hooks._util.logs import log
+from mcp_hooks._util.tasks import BackgroundJobs, background_jobs, until_beat
 from mcp_hooks.calls.agent_calls import AgentCalls
 from mcp_hooks.calls.approval_wait import ApprovalWait
 from mcp_hooks.calls.approval_watcher import ApprovalWatcher
@@ -40,12 +43,10 @@ from mcp_hooks.delivery.settlement import Settlement
 from mcp_hooks.delivery.spill import Spill, folder_for
 from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.worker import Worker
-from mcp_hooks.errors import ConfigError, StoreError
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.event import Event, EventFactory
 from mcp_hooks.events.listeners import Listeners
 from mcp_hooks.events.pacing import Pacer
-from mcp_hooks.logs import log
 from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.calls import Calls
@@ -60,7 +61,6 @@ from mcp_hooks.operations.subscriptions import Subscriptions
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.store import engines, keys
 from mcp_hooks.store.vault import Vault
-from mcp_hooks.tasks import BackgroundJobs, background_jobs, until_beat
 
 FLUSH_SECONDS = 1.5
 

@@ -6,10 +6,11 @@ import json
 
 import pytest
 
-from mcp_hooks import config, times
+from mcp_hooks import config
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.outcomes import Denied, StillWaiting
-from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import approvals
 from tests.support import DEADLINE, eventually

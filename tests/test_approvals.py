@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from mcp_hooks import config
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.calls.rules.by_name import decide_by_name
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.operations.approvals import ApprovalSubject
 from tests.support import eventually
@@ -188,7 +188,7 @@ async def test_a_request_expires_and_an_approval_starts_the_clock_again(project_
         asked = [await request(hooks, n=n) for n in range(3)]
 
         def after(seconds):
-            monkeypatch.setattr("mcp_hooks.times.now", lambda: asked[0].requested_at + seconds)
+            monkeypatch.setattr("mcp_hooks._util.times.now", lambda: asked[0].requested_at + seconds)
 
         after(90)
         for approval in asked[:2]:

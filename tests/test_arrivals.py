@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, closing
 
 import pytest
 
+from mcp_hooks._util.errors import ConfigError, HooksError
 from mcp_hooks.delivery.options import Options
-from mcp_hooks.errors import ConfigError, HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.events.models import ToolCall

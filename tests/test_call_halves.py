@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 
+from mcp_hooks._util.tasks import background_jobs
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.outcomes import Denied, Returned
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.tasks import background_jobs
 from tests.support import eventually
 
 pytestmark = pytest.mark.anyio

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp import MCPError
 
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.delivery import indexer, stats
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ApprovalRequested, ToolCall, ToolError, ToolResult
 from mcp_hooks.events.search_text import SearchText, grams
-from mcp_hooks.json_text import to_json
 from mcp_hooks.store import calls
 from mcp_hooks.store import log as event_log
 from tests.support import eventually

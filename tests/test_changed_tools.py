@@ -7,7 +7,7 @@ import sys
 import pytest
 from mcp import MCPError
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util.errors import HooksError
 from tests.support import eventually
 from tests.support.project import ROOT, call, command_line, refusal, webhook
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_hooks import config
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.calls.outside_hooks import OutsideHooks
 from mcp_hooks.config import Config, watcher
 from mcp_hooks.config.rule_models import Hook
@@ -16,7 +17,6 @@ from mcp_hooks.delivery.guard import AddressRefused, Guard, parse_url
 from mcp_hooks.delivery.network import Network
 from mcp_hooks.delivery.network_faults import MAX_HEADER_BYTES, MAX_HEADERS, NetworkFault
 from mcp_hooks.delivery.subscription import Endpoint
-from mcp_hooks.errors import ConfigError
 from mcp_hooks.events.callers import OPERATOR
 from tests.support import eventually
 from tests.support.certificates import certificate_for

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.config import load
 from mcp_hooks.config.settings import CommandLine
-from mcp_hooks.errors import ConfigError
 from tests.support.project import ROOT, SECRET
 
 HOOK = {"name": "audit", "url": "http://127.0.0.1:9/hook", "events": ["tool_call", "session_*"], "secret": SECRET}

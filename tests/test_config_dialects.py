@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from mcp_hooks._util.errors import ConfigError, suggest
 from mcp_hooks.config import edits, load
-from mcp_hooks.errors import ConfigError, suggest
 
 RUN = {"command": "run", "args": ["-y"], "env": {"KEY": "value"}}
 URL = "http://127.0.0.1:9/sse"

@@ -9,7 +9,7 @@ import httpx2
 import psycopg
 import pytest
 
-from mcp_hooks.errors import StoreError
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.store import postgres as engine
 from mcp_hooks.store import postgres_watchdog, tickets
 from mcp_hooks.store.availability import UncertainCommitError

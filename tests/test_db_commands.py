@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from mcp_hooks import config, times
-from mcp_hooks.errors import HooksError
+from mcp_hooks import config
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import calls, memories, statements
 from mcp_hooks.store.bulk import copying

@@ -3,9 +3,9 @@
 import pytest
 
 from mcp_hooks import config
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.rules.rule_set import RuleSet
-from mcp_hooks.errors import ConfigError
 from mcp_hooks.events.callers import Caller
 from tests.support.project import call, plain, refusal, webhook
 

@@ -11,10 +11,11 @@ from contextlib import closing
 
 import pytest
 
-from mcp_hooks import config, times
+from mcp_hooks import config
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.cli.calls import calls as calls_command
 from mcp_hooks.cli.export import export as export_command
-from mcp_hooks.errors import HooksError
 from mcp_hooks.transfer import source
 from mcp_hooks.transfer.export import export
 from mcp_hooks.transfer.records import CALL_COLUMNS

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.guard import AddressRefused, Guard, parse_url
-from mcp_hooks.errors import HooksError
 
 pytestmark = pytest.mark.anyio
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 from mcp_types import ElicitResult
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.options import Options
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import custom_type
 from mcp_hooks.signatures import STANDARD

@@ -15,11 +15,11 @@ import pytest
 from platformdirs import user_config_path
 
 import mcp_hooks
+from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.cli.common import find_config
 from mcp_hooks.daemon import seat
 from mcp_hooks.daemon.address import Address, is_same_user, private_folder
 from mcp_hooks.daemon.messages import HookFailed
-from mcp_hooks.user_config import user_config_file
 from tests.support import eventually
 from tests.support.daemons import Daemons
 from tests.support.project import COMMAND, webhook

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcp_hooks import agents
-from mcp_hooks.agents.settings.json_document import JsonDocument
+from mcp_hooks._util.json_document import JsonDocument
 from mcp_hooks.agents.settings.layouts import layout_of
 from mcp_hooks.cli import install, setup
 from mcp_hooks.cli.group import main

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_hooks.user_config import user_config_file
+from mcp_hooks._util.user_config import user_config_file
 from tests.support import agent_payloads
 from tests.support.daemons import Daemons
 from tests.support.project import ROOT, SECRET, webhook

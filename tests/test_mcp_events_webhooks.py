@@ -4,7 +4,7 @@ import httpx2
 import pytest
 from standardwebhooks import Webhook
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.signatures import STANDARD, new_secret

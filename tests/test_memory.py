@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.tools.memories import MemoryTools
 from mcp_hooks.tools.toolbox import Toolbox

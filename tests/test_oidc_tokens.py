@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from starlette.requests import HTTPConnection
 
 from mcp_hooks import config
+from mcp_hooks._util.errors import ConfigError, HooksError
+from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.auth import key_download, provider_keys
 from mcp_hooks.auth.claims import caller_name, roles_in
 from mcp_hooks.auth.key_download import check_discovered_uri, download_keys
@@ -24,9 +26,7 @@ from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.daemon import answers
 from mcp_hooks.daemon.messages import HookFailed, Request
 from mcp_hooks.delivery.network import Network
-from mcp_hooks.errors import ConfigError, HooksError
 from mcp_hooks.inspection.survey import caller_named, imagined_call
-from mcp_hooks.tasks import Tasks
 from tests.support import eventually
 from tests.support.certificates import certificate_for
 from tests.support.key_server import AUDIENCE, DISCOVERY, KeyServer, public_jwk, rsa_key

@@ -10,7 +10,7 @@ from importlib.metadata import packages_distributions
 import psycopg
 import pytest
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.store import postgres as postgres_engine
 from mcp_hooks.store import sqlite as sqlite_engine
 from tests.support.project import ROOT

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from mcp_hooks import config
-from mcp_hooks.errors import ConfigError
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.store.database import Tx

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mcp_hooks import json_bytes
-from mcp_hooks.ids import new_id
-from mcp_hooks.json_text import to_json
+from mcp_hooks._util import json_bytes
+from mcp_hooks._util.ids import new_id
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.protocol import outbox
 from mcp_hooks.redaction.redactor import REDACTED, Redactor
 from tests.support import DEADLINE
@@ -72,7 +72,9 @@ def test_ids_are_distinct_uuids_of_version_4():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_process_does_not_repeat_its_parents_ids():
-    program = "import os; from mcp_hooks.ids import new_id; new_id(); os.fork(); os.write(1, new_id().encode() + b' ')"
+    program = (
+        "import os; from mcp_hooks._util.ids import new_id; new_id(); os.fork(); os.write(1, new_id().encode() + b' ')"
+    )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=DEADLINE)
     assert len(set(done.stdout.split())) == 2
 

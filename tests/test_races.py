@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.outcomes import Admission, StillWaiting
 from mcp_hooks.delivery.options import Options
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller, current_caller
 from mcp_hooks.operations.subscriptions import TooManySubscriptions
 from mcp_hooks.signatures import STANDARD

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcp_hooks._util.event_size import MAX_BODY_BYTES
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import ToolError
-from mcp_hooks.limits import MAX_BODY_BYTES
 from mcp_hooks.redaction.redactor import Redactor
 from mcp_hooks.redaction.secret_names import SecretNames
 from mcp_hooks.redaction.vendor_tokens import PREFIXES, PREFIXES_OF_RUNS

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from mcp_hooks import config, process, times
+from mcp_hooks import config
+from mcp_hooks._util import process, times
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.store import listings

@@ -7,11 +7,11 @@ import pytest
 from mcp import MCPError
 
 from mcp_hooks import config
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.outcomes import AskedForInput, Returned, Threw
 from mcp_hooks.calls.results import ResultRedactor, recorded_copy
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.json_text import to_json
 from mcp_hooks.redaction.redactor import REDACTED, Redactor
 from tests.support.project import call, plain, refusal, webhook
 

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.config import load
-from mcp_hooks.errors import ConfigError
 from mcp_hooks.events.callers import Caller
 
 pytestmark = pytest.mark.anyio

@@ -11,8 +11,8 @@ from functools import partial
 import pytest
 
 from mcp_hooks import config
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.delivery import spill
-from mcp_hooks.errors import StoreError
 from mcp_hooks.events.callers import Caller
 from tests.support import eventually
 from tests.support.project import InProcess, plain, webhook

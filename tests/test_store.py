@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from mcp_hooks._util.errors import ConfigError, StoreError
 from mcp_hooks.delivery.options import Options
-from mcp_hooks.errors import ConfigError, StoreError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import log, statements
 from mcp_hooks.store.bulk import engines as bulk

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from mcp_hooks import times
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from tests.support.project import call
 
 pytestmark = pytest.mark.anyio

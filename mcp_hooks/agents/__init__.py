@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.agents.claude_code import ClaudeCode
 from mcp_hooks.agents.client import Client, UnreadableHook
 from mcp_hooks.agents.codex import Codex
@@ -11,7 +12,6 @@ from mcp_hooks.agents.cursor import Cursor
 from mcp_hooks.agents.gemini import Gemini
 from mcp_hooks.agents.vscode import VsCode
 from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
-from mcp_hooks.json_text import Json
 
 CLIENTS: dict[str, Client] = {
     "claude-code": ClaudeCode(Cursor(), VsCode(), Copilot()),
@@ -43,7 +43,7 @@ async def respond(
     except UnreadableHook as error:
         return refuse(client, event, raw, f"mcp-hooks cannot read this call. {error}")
     except Exception as error:
-        from mcp_hooks.logs import log  # It is imported here, because a hook must start quickly.
+        from mcp_hooks._util.logs import log  # It is imported here, because a hook must start quickly.
 
         log.exception("A hook of %s could not be answered.", client)
         return refuse(client, event, raw, f"mcp-hooks failed while checking this call ({type(error).__name__}).")

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.agents.client import Client, Ending, error_text, text_at
-from mcp_hooks.json_text import Json
 
 
 class ClaudeCode(Client):

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.agents.named_paths import named_paths
 from mcp_hooks.calls.agent_messages import HookAnswer, HookReport, Stage
-from mcp_hooks.json_text import Json
 
 _LONGEST_NAME = 256
 

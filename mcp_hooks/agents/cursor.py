@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.agents.client import Client, Ending, as_object, error_text, failure_in, text_at
-from mcp_hooks.json_text import Json
 
 
 class Cursor(Client):

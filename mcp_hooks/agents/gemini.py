@@ -4,10 +4,10 @@ import os
 import re
 from dataclasses import replace
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.agents.client import Client, Ending, as_object, error_text, names_after_server, text_at
 from mcp_hooks.calls.agent_messages import HookReport
 from mcp_hooks.calls.rules.path_spellings import DRIVE, without_mention
-from mcp_hooks.json_text import Json
 
 # Gemini puts these lines after a command's output, so the pattern holds only at the end of the text.
 _EXIT_CODE = re.compile(

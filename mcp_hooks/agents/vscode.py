@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.agents.client import Ending, names_after_server
 from mcp_hooks.agents.github_hooks import GitHubClient, is_from_vscode
-from mcp_hooks.json_text import Json
 
 
 class VsCode(GitHubClient):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 
+from mcp_hooks._util.tasks import Bell, Tasks, background_jobs
 from mcp_hooks.auth.rejections import BadToken, FailureReports, NoToken, OnlyForApprovals, Rejected
 from mcp_hooks.auth.resource_metadata import challenge
 from mcp_hooks.auth.tokens import OurToken, find_static_token
@@ -15,7 +16,6 @@ from mcp_hooks.config.models import Http
 from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.config.settings import ANONYMOUS
 from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.tasks import Bell, Tasks, background_jobs
 
 if TYPE_CHECKING:
     from mcp_hooks.auth.provider_keys import ProviderKeys

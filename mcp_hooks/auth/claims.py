@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.auth.rejections import BadToken
 from mcp_hooks.events.callers import OIDC_PREFIX
-from mcp_hooks.json_text import Json
 
 _LONGEST_NAME = 255
 _SCOPE_CLAIMS = ("scope", "scp")

@@ -10,9 +10,9 @@ from typing import Any
 
 import jwt
 
-from mcp_hooks.errors import describe
-from mcp_hooks.logs import log
-from mcp_hooks.tasks import Tasks
+from mcp_hooks._util.errors import describe
+from mcp_hooks._util.logs import log
+from mcp_hooks._util.tasks import Tasks
 
 _RSA_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
 ALGORITHMS = (*_RSA_ALGORITHMS, "ES256", "ES384", "ES512", "EdDSA")

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+from mcp_hooks._util.logs import log
 from mcp_hooks.events.models import AuthFailed, AuthFailureReason
-from mcp_hooks.logs import log
 
 QUIET_SECONDS = 60
 _LONGEST_DETAIL = 300

@@ -5,10 +5,10 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.agent_firings import Firing, Match
 from mcp_hooks.calls.call import Call
-from mcp_hooks.errors import StoreError
 from mcp_hooks.store import agent_calls, locks
 from mcp_hooks.store.agent_calls import AgentCall
 from mcp_hooks.store.database import Database, Tx

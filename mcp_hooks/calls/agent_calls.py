@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.logs import log
 from mcp_hooks.calls import agent_firings, private_arguments
 from mcp_hooks.calls.agent_call_rows import AgentCallRows
 from mcp_hooks.calls.agent_firings import Firing
@@ -22,10 +24,8 @@ from mcp_hooks.calls.outcomes import Admission, Cancelled, Denied, Returned, Sti
 from mcp_hooks.calls.rules.path_spellings import DRIVE, LONGEST_PATH
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.errors import StoreError
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.models import ConversationEnd, ConversationStart
-from mcp_hooks.logs import log
 from mcp_hooks.store import agent_calls, tickets
 from mcp_hooks.store.agent_calls import State
 from mcp_hooks.store.database import Database, storable

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.calls.agent_messages import HookReport
 from mcp_hooks.calls.call import Call
 from mcp_hooks.store.agent_calls import AgentCall

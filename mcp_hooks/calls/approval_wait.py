@@ -7,7 +7,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError, StoreError
+from mcp_hooks._util.logs import log
 from mcp_hooks.calls.approval_watcher import ApprovalWatcher, Watch
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
@@ -17,8 +19,6 @@ from mcp_hooks.calls.recorder import described, shown_name
 from mcp_hooks.calls.rules.matching import patterns_met
 from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config import Config, LiveConfig
-from mcp_hooks.errors import HooksError, StoreError
-from mcp_hooks.logs import log
 from mcp_hooks.operations.approval_ledger import GRANTED
 from mcp_hooks.operations.approvals import TAKEN_OVER, Approvals, ApprovalSubject
 from mcp_hooks.store.approvals import Approval

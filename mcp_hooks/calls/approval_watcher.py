@@ -8,11 +8,11 @@ from functools import partial
 
 import anyio
 
-from mcp_hooks.errors import StoreError
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.tasks import Bell
 from mcp_hooks.store import approvals, locks
 from mcp_hooks.store.approvals import Approval
 from mcp_hooks.store.database import Database
-from mcp_hooks.tasks import Bell
 
 _POLL_SECONDS = 0.15
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mcp_hooks._util.ids import new_id
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.outcomes import Admission
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.models import Source
-from mcp_hooks.ids import new_id
-from mcp_hooks.json_text import Json
 
 _WAITING = ("timeout", "timeout_ms", "yield_time_ms", "block_until_ms", "initial_wait", "max_output_tokens")
 _REMARKS = {

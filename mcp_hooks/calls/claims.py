@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path, PurePath
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.call import Call, Claim
 from mcp_hooks.calls.outcomes import Admission
-from mcp_hooks.errors import StoreError
-from mcp_hooks.json_text import Json
 from mcp_hooks.store import agent_calls, locks
 from mcp_hooks.store.database import Database, Tx
 from mcp_hooks.store.vault import Vault

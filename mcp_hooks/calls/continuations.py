@@ -12,9 +12,9 @@ from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.outcomes import Admission
-from mcp_hooks.errors import StoreError
 from mcp_hooks.store import tickets
 from mcp_hooks.store.database import Database
 from mcp_hooks.store.vault import Vault

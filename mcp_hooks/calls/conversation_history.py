@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.call import Call
-from mcp_hooks.errors import StoreError
 from mcp_hooks.events.filters import glob
 from mcp_hooks.store import conversations
 from mcp_hooks.store.database import Database

@@ -6,8 +6,8 @@ from collections import OrderedDict
 from contextlib import suppress
 from functools import partial
 
-from mcp_hooks.errors import StoreError
-from mcp_hooks.projects import UNKNOWN, project_of
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.projects import UNKNOWN, project_of
 from mcp_hooks.store import conversations
 from mcp_hooks.store.database import Database
 

@@ -5,8 +5,8 @@ from collections import OrderedDict
 from contextlib import suppress
 from functools import partial
 
-from mcp_hooks import times
-from mcp_hooks.errors import StoreError
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import conversations
 from mcp_hooks.store.database import Database

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.conversation_history import ConversationHistory
 from mcp_hooks.calls.decision import Decision, Limit, over_limit
@@ -11,8 +13,6 @@ from mcp_hooks.calls.outside_hooks import OutsideHooks
 from mcp_hooks.calls.rules.rule_set import RuleSet
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.rule_models import Hook
-from mcp_hooks.errors import StoreError
-from mcp_hooks.logs import Throttle, log
 
 _TOKEN_WITHDRAWN = Decision("deny", "http.tokens", "This request's token was removed or changed.")
 _DATABASE_AWAY = Decision("deny", "error", "Its check needs the database, which cannot be reached.", retry_after=0)

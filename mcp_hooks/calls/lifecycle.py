@@ -5,6 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from mcp_hooks._util.errors import describe
 from mcp_hooks.calls.approval_wait import ApprovalWait, Wait, WaitingClient
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
@@ -22,7 +23,6 @@ from mcp_hooks.calls.outcomes import (
 )
 from mcp_hooks.calls.recorder import CallRecorder
 from mcp_hooks.calls.results import ResultRedactor
-from mcp_hooks.errors import describe
 
 Execute = Callable[[Call], Awaitable[Ran]]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.decision import Limit
-from mcp_hooks.errors import StoreError
 from mcp_hooks.store import limit_uses, locks
 from mcp_hooks.store.database import Database, Tx
 

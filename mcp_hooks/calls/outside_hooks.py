@@ -6,6 +6,8 @@ import uuid
 from dataclasses import replace
 from typing import Protocol
 
+from mcp_hooks._util.json_text import Json, to_json
+from mcp_hooks._util.logs import Throttle
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.hook_formats import claude_code, opa
@@ -19,8 +21,6 @@ from mcp_hooks.delivery.guard import AddressRefused
 from mcp_hooks.delivery.network_faults import NetworkFault
 from mcp_hooks.delivery.sender import MAX_REPLY_BYTES
 from mcp_hooks.delivery.subscription import Endpoint
-from mcp_hooks.json_text import Json, to_json
-from mcp_hooks.logs import Throttle
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import STANDARD
 

@@ -4,6 +4,8 @@ import posixpath
 from collections.abc import Awaitable
 from typing import Any
 
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.projects import UNKNOWN
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.outcomes import Admission, AskedForInput, Cancelled, Denied, Outcome, Returned, StillWaiting, Threw
@@ -12,8 +14,6 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.events.models import ToolCall, ToolError, ToolResult
 from mcp_hooks.events.trace_context import parse_traceparent
-from mcp_hooks.json_text import Json
-from mcp_hooks.projects import UNKNOWN
 from mcp_hooks.redaction.redactor import Redactor
 
 _LONGEST_REQUEST_ID = 128

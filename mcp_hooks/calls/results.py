@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from mcp_hooks._util.event_size import CUT
+from mcp_hooks._util.json_text import Json, to_json
+from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.outcomes import Ran, Threw
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.events.filters import glob
-from mcp_hooks.json_text import Json, to_json
-from mcp_hooks.limits import CUT
-from mcp_hooks.logs import log
 from mcp_hooks.redaction.bounds import STEPS, WHOLE, Bounds, bounds_for
 from mcp_hooks.redaction.in_place import InPlaceRedaction
 from mcp_hooks.redaction.redactor import Redactor

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.cli import output
 from mcp_hooks.cli.common import json_option, with_operations
-from mcp_hooks.errors import HooksError
 
 if TYPE_CHECKING:
     from mcp_hooks.operations.bundle import Operations

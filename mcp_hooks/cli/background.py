@@ -13,9 +13,9 @@ def worker(config_path: str | None, drain: bool) -> None:
     """Deliver webhooks without serving MCP."""
     import anyio
 
-    from mcp_hooks import process
+    from mcp_hooks._util import process
+    from mcp_hooks._util.logs import log
     from mcp_hooks.events.callers import OPERATOR
-    from mcp_hooks.logs import log
 
     async def count_waiting() -> int:
         return (await runtime.operations.deliveries.counts(OPERATOR))[0]
@@ -50,7 +50,7 @@ def console(config_path: str | None, host: str | None, port: int | None) -> None
     """Serve the web console and /metrics, and deliver, beside stdio servers."""
     import asyncio
 
-    from mcp_hooks import process
+    from mcp_hooks._util import process
     from mcp_hooks.console import Console
     from mcp_hooks.server.hooks_route import HooksEndpoint
     from mcp_hooks.server.metrics import metrics_route

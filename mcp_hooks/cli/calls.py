@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.cli import output
 from mcp_hooks.cli.common import json_option, page_options, report_next_page, with_operations
 from mcp_hooks.events.summary import summarize

@@ -27,9 +27,9 @@ def check(config_path: str | None, as_json: bool) -> None:
 
     Exits 1 if an entry or a name would be dropped or a rule can never match, and 2 if the server would not start.
     """
+    from mcp_hooks._util.logs import log
     from mcp_hooks.config.settings import Problem
     from mcp_hooks.inspection.name_faults import doubtful_rules, impossible_rules
-    from mcp_hooks.logs import log
 
     config = load_config(config_path, warn=False)
     config.settings.http.refuse_if_open()

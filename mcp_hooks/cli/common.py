@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from mcp_hooks.user_config import user_config_file
+from mcp_hooks._util.user_config import user_config_file
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
@@ -43,8 +43,8 @@ def find_config(path: str | None) -> Path | None:
 def load_config(path: str | None, *, warn: bool = True, **command_line: Any) -> "Config":
     """Read the config, and say on stderr what is in use and what is wrong with it."""
     from mcp_hooks import config as configuration
+    from mcp_hooks._util.logs import log, log_to_stderr
     from mcp_hooks.config.settings import CommandLine
-    from mcp_hooks.logs import log, log_to_stderr
 
     given = CommandLine(**command_line)
     config = configuration.load(path if given.wrap else find_config(path), given)
@@ -60,7 +60,7 @@ def load_operators_config(path: str | None, host: str | None = None, port: int |
 
     Warns if there is no config, because a command run in the wrong folder would find an empty database.
     """
-    from mcp_hooks.logs import log
+    from mcp_hooks._util.logs import log
 
     config = load_config(path, host=host, port=port)
     if config.path is None and not os.environ.get("MCP_HOOKS_DB"):
@@ -70,7 +70,7 @@ def load_operators_config(path: str | None, host: str | None = None, port: int |
 
 def long_lived_runtime(config: "Config") -> "Runtime":
     """Build the runtime for a long-running command, whose stderr follows edits of the redaction rules."""
-    from mcp_hooks.logs import log_to_stderr
+    from mcp_hooks._util.logs import log_to_stderr
     from mcp_hooks.runtime import Runtime
 
     report_subscribers(config)
@@ -80,8 +80,8 @@ def long_lived_runtime(config: "Config") -> "Runtime":
 
 
 def report_subscribers(config: "Config") -> None:
+    from mcp_hooks._util.logs import log
     from mcp_hooks.events.summary import counted
-    from mcp_hooks.logs import log
 
     log.info("Loaded %s from the config.", counted(len(config.subscribers), "subscriber"))
     if not config.enabled:

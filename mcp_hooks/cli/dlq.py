@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.cli import output, progress
 from mcp_hooks.cli.common import F, json_option, page_options, report_next_page, with_operations, yes_option
 from mcp_hooks.cli.subscriptions import find
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.summary import counted
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.cli import output, progress
 from mcp_hooks.cli.calls import calls
 from mcp_hooks.cli.common import config_option, force_option, load_operators_config

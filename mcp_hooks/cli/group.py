@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from mcp_hooks._util.errors import ConfigError, HooksError
 from mcp_hooks.cli import (
     approvals,
     background,
@@ -23,7 +24,6 @@ from mcp_hooks.cli import (
     tools,
 )
 from mcp_hooks.cli.hook_help import hook
-from mcp_hooks.errors import ConfigError, HooksError
 from mcp_hooks.version import __version__
 
 
@@ -39,7 +39,7 @@ class _Main(click.Group):
         try:
             return super().invoke(ctx)
         except* HooksError as group:
-            from mcp_hooks.logs import printable
+            from mcp_hooks._util.logs import printable
 
             error: BaseException = group
             while isinstance(error, BaseExceptionGroup):

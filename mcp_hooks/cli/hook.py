@@ -9,9 +9,9 @@ import select
 import sys
 import time
 
+from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.daemon import client as daemon
 from mcp_hooks.daemon.messages import HookFailed, Request
-from mcp_hooks.user_config import user_config_file
 
 _CLIENT_TIMEOUTS = {"claude-code": 600, "codex": 600, "gemini": 60, "cursor": 60}
 _OTHER_TIMEOUT = 30

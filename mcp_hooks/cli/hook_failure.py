@@ -18,7 +18,7 @@ def answer_to_failure(request: Request, cause: str) -> tuple[bytes, int]:
 
 def _in_the_clients_form(request: Request, cause: str) -> tuple[bytes, int]:
     from mcp_hooks import agents
-    from mcp_hooks.logs import printable
+    from mcp_hooks._util.logs import printable
 
     if request.client in agents.CLIENTS:
         reason = f"mcp-hooks could not check this call, so it is denied. {cause}"

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.cli import setup
-from mcp_hooks.errors import HooksError
-from mcp_hooks.user_config import user_config_file
 
 if TYPE_CHECKING:
     from mcp_hooks.agents.settings.changes import Change
@@ -36,13 +36,13 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the differe
 )
 def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: str | None) -> None:
     """Add the hooks and the `hooks` MCP server to a client's settings."""
+    from mcp_hooks._util.logs import printable
     from mcp_hooks.agents.settings import changes
     from mcp_hooks.agents.settings.layouts import layout_of
     from mcp_hooks.agents.settings.wanted import Wanted
     from mcp_hooks.cli import earlier_starter
     from mcp_hooks.config import loader
     from mcp_hooks.config.models import Settings
-    from mcp_hooks.logs import printable
 
     layout = layout_of(client, Path.cwd() if project else None)
     # A config in the working folder is not used, because an agent can edit its project's files.
@@ -101,8 +101,8 @@ def uninstall(client: str, project: bool, dry_run: bool) -> None:
 
 def _warnings(layout: "Layout", project: bool) -> Iterator[str]:
     """What keeps the installation from doing all that its user expects."""
+    from mcp_hooks._util.projects import other_work_trees
     from mcp_hooks.agents.settings import switches
-    from mcp_hooks.projects import other_work_trees
 
     yield from switches.in_the_way(layout.client, Path.cwd())
     if layout.client == "codex" and switches.has_hooks_in_codex_config(layout.servers.file):
@@ -137,7 +137,7 @@ def _alone(dry_run: bool) -> Iterator[None]:
 
 
 def _report(planned: list["Change"], hooks_file: Path | None, servers_file: Path, verb: str) -> None:
-    from mcp_hooks.logs import printable
+    from mcp_hooks._util.logs import printable
 
     for change in planned:
         parts = {"the hooks": hooks_file, "our MCP entries": servers_file}
@@ -153,7 +153,7 @@ def _report(planned: list["Change"], hooks_file: Path | None, servers_file: Path
 
 
 def _show(planned: list["Change"]) -> None:
-    from mcp_hooks.logs import printable
+    from mcp_hooks._util.logs import printable
     from mcp_hooks.redaction.redactor import Redactor
 
     redactor = Redactor()

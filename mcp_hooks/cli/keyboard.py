@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util.errors import HooksError
 
 _QUIET_SECONDS = 0.6  # Longer than the pause before a held key starts to repeat.
 _END_OF_INPUT = "\x04"

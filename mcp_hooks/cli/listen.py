@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.cli.common import config_option, find_config
-from mcp_hooks.errors import HooksError
-from mcp_hooks.user_config import user_config_file
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
@@ -30,7 +30,7 @@ def listen(config_path: str | None, port: int, secrets: tuple[str, ...], as_json
     """
     import asyncio
 
-    from mcp_hooks import process
+    from mcp_hooks._util import process
     from mcp_hooks.cli import receiver
     from mcp_hooks.config.variables import Variables
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mcp_hooks._util.errors import ConfigError, suggest
 from mcp_hooks.cli import output
 from mcp_hooks.cli.common import config_option, load_config, load_operators_config
-from mcp_hooks.errors import ConfigError, suggest
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config

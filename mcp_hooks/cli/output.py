@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from mcp_hooks.errors import HooksError
-from mcp_hooks.logs import printable
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.logs import printable
 
 _COLOURS = {"ack": "green", "active": "green", "pending": "yellow", "paused": "yellow", "held": "yellow"}
 _COLOURS |= dict.fromkeys(["failed", "failing", "denied"], "red")

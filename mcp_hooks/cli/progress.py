@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
-from mcp_hooks.errors import StoreError
+from mcp_hooks._util.errors import StoreError
 
 Advance = Callable[[int], object]
 BeginStep = Callable[[str, int | None], Advance]

@@ -12,13 +12,13 @@ from typing import Any
 import click
 from anyio.abc import TaskStatus
 
+from mcp_hooks._util.errors import HooksError, StoreError
+from mcp_hooks._util.event_size import MAX_BODY_BYTES
+from mcp_hooks._util.logs import printable
 from mcp_hooks.config import Config
-from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.events.summary import summarize
-from mcp_hooks.limits import MAX_BODY_BYTES
-from mcp_hooks.logs import printable
 from mcp_hooks.operations.views import event_view
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.signatures import SCHEMES, VerificationError, verify

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.cli import output, progress
 from mcp_hooks.cli.common import caller_options, json_option, with_survey
 

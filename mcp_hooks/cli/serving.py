@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from mcp_hooks import startup
+from mcp_hooks._util import startup
 from mcp_hooks.cli.common import address_options, config_option, load_config, long_lived_runtime
 from mcp_hooks.cli.login import oauth_option
 
@@ -113,7 +113,7 @@ def server_name(command: Sequence[str]) -> str:
 
 
 def _warn_if_unnamed_on_shared_database(config: "Config") -> None:
-    from mcp_hooks.logs import log
+    from mcp_hooks._util.logs import log
 
     if isinstance(config.database, str) and not config.agent_id:
         log.warning(
@@ -126,7 +126,7 @@ def _warn_if_unnamed_on_shared_database(config: "Config") -> None:
 def _run(config: "Config", servers: Mapping[str, "ServerEntry"], *, http: bool, wrap: bool) -> None:
     with startup.without_garbage_collection():
         startup.import_sdk()
-        from mcp_hooks import process
+        from mcp_hooks._util import process
         from mcp_hooks.server.proxy_server import ProxyServer
 
         runtime = long_lived_runtime(config)

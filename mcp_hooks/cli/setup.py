@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.cli import output
 from mcp_hooks.cli.common import config_option
-from mcp_hooks.errors import HooksError
 from mcp_hooks.signatures import new_secret
 
 _STARTER = {

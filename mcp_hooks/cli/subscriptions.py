@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mcp_hooks._util.errors import HooksError, suggest
 from mcp_hooks.cli import output
 from mcp_hooks.cli.common import json_option, with_operations, yes_option
-from mcp_hooks.errors import HooksError, suggest
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.summary import counted
 

@@ -29,10 +29,10 @@ async def list_tools(
 
     Each server is started, asked for its tools, and stopped.
     """
+    from mcp_hooks._util.logs import log
     from mcp_hooks.inspection.rule_faults import listed_rules, unknown_arguments, unreachable_rules
     from mcp_hooks.inspection.survey import caller_named
     from mcp_hooks.inspection.tool_list import tool_views
-    from mcp_hooks.logs import log
 
     config = runtime.config.current
     views = await tool_views(runtime, survey, caller_named(config, caller, roles))

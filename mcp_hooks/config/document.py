@@ -7,7 +7,7 @@ from typing import Any
 
 import jsonc  # type: ignore[import-untyped]
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks._util.errors import ConfigError
 
 
 def is_comment(key: str) -> bool:

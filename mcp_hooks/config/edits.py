@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.config.models import ServerEntry, Settings
 from mcp_hooks.config.settings import Config, EntryName, Problem
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.errors import ConfigError
 
 Entry = TypeVar("Entry")
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from mcp_hooks._util.errors import HooksError, explain, suggest
 from mcp_hooks.config.document import is_comment
 from mcp_hooks.config.field_types import filled_in
 from mcp_hooks.config.folders import covering_argument, path_in, with_home
@@ -23,7 +24,6 @@ from mcp_hooks.delivery.destinations import FORMATS
 from mcp_hooks.delivery.guard import host_of, literal_address, parse_url, zone
 from mcp_hooks.delivery.subscription import Endpoint, Subscription, default_format, derive_keys
 from mcp_hooks.delivery.templates import Template
-from mcp_hooks.errors import HooksError, explain, suggest
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import STANDARD_PREFIX

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from mcp_hooks._util.errors import HooksError, suggest
 from mcp_hooks.delivery.guard import parse_url
-from mcp_hooks.errors import HooksError, suggest
 
 LEVELS = ("allow", "require_approval", "deny")
 """From the most lenient to the strictest."""

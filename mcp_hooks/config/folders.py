@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config.models import ServerEntry
-from mcp_hooks.errors import HooksError
 
 PROJECT_VARIABLES = ("workspaceFolder", "workspaceRoot", "workspacePath", "CLAUDE_PROJECT_DIR")
 _PLUGIN_VARIABLES = ("CLAUDE_PLUGIN_ROOT", "CURSOR_PLUGIN_ROOT", "PLUGIN_ROOT", "extensionPath", "__dirname")

@@ -8,6 +8,7 @@ from typing import Any
 from platformdirs import user_state_path
 from pydantic import BaseModel, ValidationError
 
+from mcp_hooks._util.errors import ConfigError, HooksError, explain, nearest, suggest
 from mcp_hooks.config import evokore, secrets
 from mcp_hooks.config.dialects import SERVER_BLOCKS, oauth_block, translated
 from mcp_hooks.config.document import is_comment, read_document
@@ -19,7 +20,6 @@ from mcp_hooks.config.oidc_models import is_tamper_proof
 from mcp_hooks.config.settings import CommandLine, Config, EntryName, Problem
 from mcp_hooks.config.stamps import stamps_of
 from mcp_hooks.config.variables import Variables, unexpanded_in
-from mcp_hooks.errors import ConfigError, HooksError, explain, nearest, suggest
 
 DEFAULT_NAME = "mcp.config.json"
 REMOTE = "--url"

@@ -15,7 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from mcp_hooks import tool_names
+from mcp_hooks._util import tool_names
+from mcp_hooks._util.errors import ConfigError
+from mcp_hooks._util.logs import printable
 from mcp_hooks.config.field_types import (
     Block,
     Headers,
@@ -33,9 +35,7 @@ from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.config.rule_models import Names, Rule, read_rules
 from mcp_hooks.delivery.guard import is_loopback_host
 from mcp_hooks.delivery.options import Options, Seconds
-from mcp_hooks.errors import ConfigError
 from mcp_hooks.events.callers import OIDC_PREFIX
-from mcp_hooks.logs import printable
 
 
 def _host(text: str) -> str:

@@ -4,6 +4,7 @@ import os
 import ssl
 from pathlib import Path
 
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.config.folders import path_in
 from mcp_hooks.config.models import Delivery
 from mcp_hooks.config.settings import Problem
@@ -11,7 +12,6 @@ from mcp_hooks.config.stamps import Stamps, stamps_of
 from mcp_hooks.config.variables import Variables
 from mcp_hooks.delivery.guard import parse_url
 from mcp_hooks.delivery.network import Network
-from mcp_hooks.errors import ConfigError
 
 
 def read_network(

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
+from mcp_hooks._util.errors import explain, suggest
+from mcp_hooks._util.rates import RateText
 from mcp_hooks.config.document import is_comment
 from mcp_hooks.config.field_types import Block, Headers, Level, Text, Trimmed, Url, check_regex, filled_in
-from mcp_hooks.errors import explain, suggest
 from mcp_hooks.events.models import SOURCES
-from mcp_hooks.rates import RateText
 from mcp_hooks.signatures import STANDARD
 
 ACTIONS = ("allow", "require_approval", "deny", "hide")

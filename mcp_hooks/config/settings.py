@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from mcp_hooks._util.projects import project_of_process
+from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.config.models import ServerEntry, Settings
 from mcp_hooks.config.rule_models import Rule
 from mcp_hooks.config.server_limits import limit_rules
@@ -16,9 +18,7 @@ from mcp_hooks.delivery.network import Network
 from mcp_hooks.delivery.registry import Declarations
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.projects import project_of_process
 from mcp_hooks.redaction.redactor import Redactor
-from mcp_hooks.user_config import user_config_file
 
 ANONYMOUS = "anonymous"
 """The credential of an HTTP caller while the config has no tokens."""

@@ -2,16 +2,16 @@
 
 import asyncio
 
+from mcp_hooks._util.errors import describe
+from mcp_hooks._util.logs import log
+from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.config import edits
 from mcp_hooks.config.live import LiveConfig
 from mcp_hooks.config.loader import load
 from mcp_hooks.config.settings import Problem
 from mcp_hooks.config.stamps import stamps_of
 from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.errors import describe
 from mcp_hooks.events.models import ConfigRejected, ConfigReloaded
-from mcp_hooks.logs import log
-from mcp_hooks.tasks import until_beat
 
 _LOOK_SECONDS = 0.25
 _SETTLE_SECONDS = 0.15

@@ -16,13 +16,13 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Message, Receive, Scope, Send
 
+from mcp_hooks._util.errors import HooksError, StoreError
+from mcp_hooks._util.logs import log
 from mcp_hooks.auth.rejections import BadToken, OnlyForApprovals, Rejected
 from mcp_hooks.auth.tokens import OurToken
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.console import areas, rendering
 from mcp_hooks.console.sessions import Session, Sessions, same
-from mcp_hooks.errors import HooksError, StoreError
-from mcp_hooks.logs import log
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.server.routing import Routes
 from mcp_hooks.server.web import Site

@@ -9,11 +9,11 @@ from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.logs import printable
 from mcp_hooks.console.arguments import flattened
 from mcp_hooks.events.summary import counted, summarize
-from mcp_hooks.json_text import to_json
-from mcp_hooks.logs import printable
 from mcp_hooks.operations.views import health
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from mcp_hooks import agents
 from mcp_hooks import config as configuration
+from mcp_hooks._util.errors import StoreError, describe
+from mcp_hooks._util.logs import log, log_to_stderr
 from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
 from mcp_hooks.config import Config
 from mcp_hooks.daemon.messages import HookFailed, Request
-from mcp_hooks.errors import StoreError, describe
 from mcp_hooks.events.callers import LOCAL, Caller
-from mcp_hooks.logs import log, log_to_stderr
 from mcp_hooks.runtime import FLUSH_SECONDS, Runtime
 from mcp_hooks.server.plugin_wiring import connect_plugins
 

@@ -8,17 +8,17 @@ import time
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from mcp_hooks import process
+from mcp_hooks._util import process
+from mcp_hooks._util.errors import StoreError, describe
+from mcp_hooks._util.logs import log, log_to_stderr
+from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.config.stamps import stamps_of
 from mcp_hooks.daemon import answers, messages
 from mcp_hooks.daemon.address import is_same_user
 from mcp_hooks.daemon.messages import HookFailed, Request
 from mcp_hooks.daemon.seat import Seat
 from mcp_hooks.delivery.journal import Journal
-from mcp_hooks.errors import StoreError, describe
-from mcp_hooks.logs import log, log_to_stderr
 from mcp_hooks.runtime import Runtime
-from mcp_hooks.tasks import until_beat
 
 _IDLE_SECONDS = 600
 _DUE_SOON_SECONDS = 900

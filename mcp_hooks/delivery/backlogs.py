@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.events.callers import OPERATOR, Caller

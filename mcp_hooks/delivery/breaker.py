@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.store import breakers, queue

@@ -10,7 +10,7 @@ from typing import Literal
 import anyio
 import httpx2
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.filters import glob
 
 Address = IPv4Address | IPv6Address

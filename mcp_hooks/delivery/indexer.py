@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.logs import log as logger
 from mcp_hooks.delivery import call_rows
-from mcp_hooks.errors import StoreError
-from mcp_hooks.logs import log as logger
 from mcp_hooks.store import calls, locks, log, queue, search
 from mcp_hooks.store.calls import CallRow, IndexPositions
 from mcp_hooks.store.database import Database, Tx

@@ -9,16 +9,16 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from mcp_hooks._util.errors import HooksError, StoreError
+from mcp_hooks._util.logs import Throttle, log
+from mcp_hooks._util.tasks import Bell, resolve, until_beat
 from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.delivery.spill import ANY_DATABASE, Chunk, Spill
 from mcp_hooks.delivery.stats import Stats
-from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import counted
-from mcp_hooks.logs import Throttle, log
 from mcp_hooks.store import log as event_log
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
-from mcp_hooks.tasks import Bell, resolve, until_beat
 
 MAX_EVENTS = 10_000
 MAX_CHARACTERS = 16 * 1024 * 1024

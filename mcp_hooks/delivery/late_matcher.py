@@ -8,16 +8,16 @@ from functools import partial
 
 import anyio
 
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.globs import Steps
+from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.delivery.matching import may_receive
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.delivery.worker import Worker
-from mcp_hooks.errors import StoreError
-from mcp_hooks.events.globs import Steps
 from mcp_hooks.events.pacing import Pacer
 from mcp_hooks.store import queue
 from mcp_hooks.store.database import Database, Tx
-from mcp_hooks.tasks import until_beat
 
 _LOOK_SECONDS = 0.25
 _IDLE_LOOK_SECONDS = 2

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from mcp_hooks._util.globs import SCAN_COST
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import OPERATOR_OWNER
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, field_text
-from mcp_hooks.events.globs import SCAN_COST
 from mcp_hooks.store.queue import Matches
 
 _ABOUT_A_SUBSCRIPTION = ("delivery_failed", "subscription_failing", "subscription_recovered")

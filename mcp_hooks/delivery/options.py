@@ -5,12 +5,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
+from mcp_hooks._util.errors import suggest
+from mcp_hooks._util.json_bytes import has_only_finite_numbers
+from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.rates import RateText
 from mcp_hooks.delivery.destinations import FORMATS
-from mcp_hooks.errors import suggest
 from mcp_hooks.events.filters import MAX_PATTERN, Filter, event_names
-from mcp_hooks.json_bytes import has_only_finite_numbers
-from mcp_hooks.json_text import to_json
-from mcp_hooks.rates import RateText
 
 _YEAR = 365 * 86400
 _MAX_MATCH = 10 * MAX_PATTERN

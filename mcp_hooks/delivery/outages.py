@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import GONE, Subscription
 from mcp_hooks.events.models import SubscriptionFailing, SubscriptionRecovered

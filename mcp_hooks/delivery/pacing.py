@@ -1,8 +1,8 @@
 """Keeps a subscription to its `rate_limit`, by spacing its requests evenly across all processes."""
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.rates import parse_rate
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.rates import parse_rate
 from mcp_hooks.store import request_turns
 from mcp_hooks.store.database import Tx
 

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.delivery import control
 from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.registry import Registry

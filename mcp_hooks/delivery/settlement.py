@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.logs import Throttle
 from mcp_hooks.delivery import breaker, outages, retry
 from mcp_hooks.delivery.journal import Publish
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import GONE, Subscription
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import DeliveryFailed
-from mcp_hooks.logs import Throttle
 from mcp_hooks.store import breakers, queue, subscriptions
 from mcp_hooks.store.database import Tx
 from mcp_hooks.store.deliveries import Delivery

@@ -24,11 +24,11 @@ from pathlib import Path
 from platformdirs import user_state_path
 from pydantic import BaseModel
 
+from mcp_hooks._util.folders import make_private_folder
+from mcp_hooks._util.logs import Throttle, log
+from mcp_hooks._util.projects import project_of
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import BUILT_IN
-from mcp_hooks.folders import make_private_folder
-from mcp_hooks.logs import Throttle, log
-from mcp_hooks.projects import project_of
 
 ANY_DATABASE = "any"
 """Stands for the log's id while there is no open database. The next database in that place takes such events in."""

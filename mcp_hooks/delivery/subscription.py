@@ -10,13 +10,13 @@ from typing import Any
 import httpx2
 from pydantic import TypeAdapter
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.destinations import FORMATS, MCP_EVENTS
 from mcp_hooks.delivery.destinations.base import Destination
 from mcp_hooks.delivery.guard import parse_url
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.templates import Template
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.redaction.redactor import origin

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mcp_hooks.errors import HooksError, suggest
+from mcp_hooks._util.errors import HooksError, suggest
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import summarize
-from mcp_hooks.json_text import to_json
 
 _SUMMARY_WIDTH = 600
 _NAMES = ("summary", "id", "event", "timestamp", "data")

@@ -9,6 +9,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
+from mcp_hooks._util.errors import StoreError, describe
+from mcp_hooks._util.logs import Throttle, log
+from mcp_hooks._util.tasks import Bell, Tasks, until_beat
 from mcp_hooks.delivery import breaker, outages, pacing, sender
 from mcp_hooks.delivery.claiming import Claimed, claim
 from mcp_hooks.delivery.connections import Connections
@@ -19,12 +22,9 @@ from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.delivery.settlement import Finished, Settlement
 from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.errors import StoreError, describe
-from mcp_hooks.logs import Throttle, log
 from mcp_hooks.store import breakers, queue, subscriptions
 from mcp_hooks.store.database import Database, Tx
 from mcp_hooks.store.deliveries import Delivery
-from mcp_hooks.tasks import Bell, Tasks, until_beat
 
 SURVEY_SECONDS = 0.5
 _RENEW_SECONDS = queue.LEASE_SECONDS / 4

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mcp_hooks.errors import HooksError, suggest
+from mcp_hooks._util.errors import HooksError, suggest
 from mcp_hooks.events.filters import MAX_PATTERN, glob, is_glob
 from mcp_hooks.events.models import BUILT_IN, Common
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.ids import new_id
 from mcp_hooks.events.callers import OPERATOR_OWNER, Caller
 from mcp_hooks.events.models import Payload
 from mcp_hooks.events.trimming import fit
-from mcp_hooks.ids import new_id
 from mcp_hooks.redaction.redactor import Redaction, Redactor
 
 # Names and ids, which filters choose by. A password that is also a server's name must not hide that server's events.

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from mcp_hooks.events.globs import SCAN_COST, Glob, Steps, finish
-from mcp_hooks.events.globs import is_glob as is_glob
+from mcp_hooks._util.globs import SCAN_COST, Glob, Steps, finish
+from mcp_hooks._util.globs import is_glob as is_glob
 
 MAX_PATTERN = 1000
 """Characters in a name or a glob."""

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from mcp_hooks.errors import describe
+from mcp_hooks._util.errors import describe
+from mcp_hooks._util.logs import Throttle
+from mcp_hooks._util.tasks import Bell, Tasks, call_user_function
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.events.models import is_about_poll
-from mcp_hooks.logs import Throttle
-from mcp_hooks.tasks import Bell, Tasks, call_user_function
 
 MAX_WAITING = 10_000
 

@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import Sequence
 
+from mcp_hooks._util.globs import Steps, T
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter
-from mcp_hooks.events.globs import Steps, T
 
 _SLICE_SECONDS = 0.0005
 _SHARE_OF_TIME = 0.1

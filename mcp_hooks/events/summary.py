@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mcp_hooks.json_text import to_json
-from mcp_hooks.limits import CUT
-from mcp_hooks.logs import printable
+from mcp_hooks._util.event_size import CUT
+from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.logs import printable
 
 _SUBJECTS = ("tool", "plugin", "server", "subscription_id", "file")
 _FIRST = ("error", "last_error", "ran_before_at", "reason", "arguments")

@@ -3,8 +3,8 @@
 from itertools import islice
 from typing import Any
 
-from mcp_hooks.json_bytes import encode_event
-from mcp_hooks.limits import CUT, MAX_BODY_BYTES
+from mcp_hooks._util.event_size import CUT, MAX_BODY_BYTES
+from mcp_hooks._util.json_bytes import encode_event
 from mcp_hooks.redaction.bounds import STEPS
 
 _MAX_DATA_BYTES = MAX_BODY_BYTES - 1024  # The rest is room for any format's envelope.

@@ -4,14 +4,14 @@ import asyncio
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.logs import Throttle
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.errors import StoreError
 from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.listings import TOOLS, Listing
 from mcp_hooks.gateway.upstream import Upstream
-from mcp_hooks.json_text import Json
-from mcp_hooks.logs import Throttle
 from mcp_hooks.operations.tool_changes import ToolChanges, digest_of
 
 _LOOK_SECONDS = 0.5

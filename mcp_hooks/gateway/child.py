@@ -11,14 +11,14 @@ from typing import BinaryIO
 
 import anyio
 
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.logs import Throttle, log
+from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
 from mcp_hooks.config.models import ServerEntry
-from mcp_hooks.errors import HooksError
-from mcp_hooks.logs import Throttle, log
 from mcp_hooks.protocol.lines import Lines
 from mcp_hooks.protocol.outbox import Outbox
 from mcp_hooks.protocol.peer import Peer
 from mcp_hooks.protocol.pipes import CautiousPipeWriter, open_reader, read_line
-from mcp_hooks.tasks import BackgroundJobs, background_jobs
 
 _GRACE_SECONDS = 1
 _LONGEST_LOG_LINE = 64 * 1024

@@ -10,10 +10,10 @@ from mcp.shared.dispatcher import Outbound
 from mcp.shared.subscriptions import event_from_wire
 from mcp_types import LoggingLevel
 
-from mcp_hooks.json_text import Json
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.protocol.eras import Context, is_modern
 from mcp_hooks.protocol.sdk_internals import connection_of
-from mcp_hooks.tasks import Tasks
 
 _LOG_LEVELS = get_args(LoggingLevel)
 _MAX_WAITING = 10_000

@@ -7,18 +7,18 @@ from collections.abc import Callable, Collection, Mapping
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
-from mcp_hooks import process
+from mcp_hooks._util import process
+from mcp_hooks._util.errors import suggest
+from mcp_hooks._util.tasks import Bell
+from mcp_hooks._util.tool_names import kept_beginning
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.errors import suggest
 from mcp_hooks.gateway import names
 from mcp_hooks.gateway.clients import Clients
 from mcp_hooks.gateway.listings import KINDS, RESOURCES, TEMPLATES, TOOLS, Kind
 from mcp_hooks.gateway.names import Offer
 from mcp_hooks.gateway.upstream import Upstream
-from mcp_hooks.tasks import Bell
-from mcp_hooks.tool_names import kept_beginning
 
 _REFRESH_SECONDS = 2  # How long a listing waits for a slow upstream before using that upstream's previous listing.
 # Codex gives a server 10 s from its launch. This leaves time to answer within 8 s of the process's start.

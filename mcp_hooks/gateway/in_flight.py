@@ -16,11 +16,11 @@ from mcp_types import (
 )
 from mcp_types.methods import INPUT_REQUIRED_METHODS
 
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.tasks import Bell
 from mcp_hooks.gateway.clients import Client, Clients, passes
-from mcp_hooks.json_text import Json
 from mcp_hooks.protocol.eras import Context, is_modern, meta_of
 from mcp_hooks.protocol.sdk_internals import request_channel
-from mcp_hooks.tasks import Bell
 
 QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 _LINGER_SECONDS = 5  # For this long, what an upstream says may still come from a cancelled call.

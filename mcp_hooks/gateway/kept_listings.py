@@ -8,10 +8,10 @@ import anyio
 from mcp import MCPError
 from mcp_types import CONNECTION_CLOSED, METHOD_NOT_FOUND, REQUEST_TIMEOUT
 
+from mcp_hooks._util.tasks import Bell, Tasks
 from mcp_hooks.gateway import listings
 from mcp_hooks.gateway.link import SUSPECT_ERRORS, Link
 from mcp_hooks.gateway.listings import KINDS, TOOLS, Kind, Listing
-from mcp_hooks.tasks import Bell, Tasks
 
 FETCH_SECONDS = 120
 

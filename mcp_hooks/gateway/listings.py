@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import mcp_types
 from pydantic import BaseModel, ValidationError
 
-from mcp_hooks.errors import explain
+from mcp_hooks._util.errors import explain
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.gateway import schema_repair
 from mcp_hooks.gateway.link import Link
-from mcp_hooks.json_text import Json
 
 _MAX_PAGES = 1000
 

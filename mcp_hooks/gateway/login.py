@@ -9,11 +9,11 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from mcp_hooks._util.errors import HooksError, StoreError
+from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models import ServerEntry
-from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.operations.logins import Logins, LoginState, Wanted
-from mcp_hooks.tasks import until_beat
 
 if TYPE_CHECKING:
     import httpx2

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from mcp import InvalidUriTemplate, UriTemplate
 
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.tool_names import public_name, with_hash
 from mcp_hooks.calls.call import Route
 from mcp_hooks.gateway.listings import Kind
 from mcp_hooks.gateway.upstream import Upstream
-from mcp_hooks.json_text import Json
-from mcp_hooks.tool_names import public_name, with_hash
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

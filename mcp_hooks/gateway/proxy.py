@@ -9,6 +9,8 @@ from mcp import MCPError
 from mcp.server.context import CallNext, HandlerResult
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, SubscriptionsListenRequestParams, methods
 
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.gate import Gate
@@ -27,13 +29,11 @@ from mcp_hooks.gateway.names import Offer, UpstreamRoute
 from mcp_hooks.gateway.resource_updates import ResourceUpdates
 from mcp_hooks.gateway.supervisor import Supervisor
 from mcp_hooks.gateway.upstream import Upstream
-from mcp_hooks.json_text import Json
 from mcp_hooks.operations.logins import Logins
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol import eras, lookalikes
 from mcp_hooks.protocol.eras import OUR_INFO, Context
 from mcp_hooks.protocol.tool_messages import outcome_of
-from mcp_hooks.tasks import Tasks
 
 _DISCOVER_SECONDS = 7  # The SDK's client gives up on server/discover after 10 s.
 

@@ -3,12 +3,12 @@
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from mcp_hooks.errors import StoreError
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.logs import log
 from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.listings import KINDS
 from mcp_hooks.gateway.upstream import Upstream
-from mcp_hooks.json_text import Json
-from mcp_hooks.logs import log
 from mcp_hooks.store import listings
 from mcp_hooks.store.database import Database
 from mcp_hooks.store.vault import Vault

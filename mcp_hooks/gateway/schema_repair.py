@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.gateway.patterns import compiles_in_javascript, compiles_in_python
-from mcp_hooks.json_text import Json
 
 _DROP = object()
 _ONE_SCHEMA = {

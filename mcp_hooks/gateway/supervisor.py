@@ -8,6 +8,7 @@ from functools import partial
 
 import anyio
 
+from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.events.models import ServerDisconnected
@@ -15,7 +16,6 @@ from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.link import Hello
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.operations.logins import Logins
-from mcp_hooks.tasks import BackgroundJobs, background_jobs
 
 
 @dataclass

@@ -12,11 +12,14 @@ from mcp.shared.dispatcher import Dispatcher
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import INTERNAL_ERROR
 
+from mcp_hooks._util.errors import HooksError, describe
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.logs import Throttle
+from mcp_hooks._util.tasks import Bell, Tasks
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.folders import folders_of
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.errors import HooksError, describe
 from mcp_hooks.events.models import ServerConnected, ServerDisconnected
 from mcp_hooks.gateway import listings, transports
 from mcp_hooks.gateway.clients import Clients
@@ -27,11 +30,8 @@ from mcp_hooks.gateway.listings import KINDS, Kind, Listing
 from mcp_hooks.gateway.login import Login
 from mcp_hooks.gateway.remote import NoTokenError, Remote, RequestFailed, SessionRefusedError
 from mcp_hooks.gateway.watches import Watches
-from mcp_hooks.json_text import Json
-from mcp_hooks.logs import Throttle
 from mcp_hooks.operations.logins import Logins
 from mcp_hooks.protocol.eras import without_envelope
-from mcp_hooks.tasks import Bell, Tasks
 
 _GREETING_SECONDS = 120  # Long enough for npx or uvx to download the server.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30

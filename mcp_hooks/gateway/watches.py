@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from mcp import MCPError
 
+from mcp_hooks._util.tasks import Bell, Tasks
 from mcp_hooks.gateway.link import Link
-from mcp_hooks.tasks import Bell, Tasks
 
 _LISTS = ("tools", "prompts", "resources")
 

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import Config, LiveConfig
 from mcp_hooks.config.models import ServerEntry
-from mcp_hooks.errors import HooksError
 from mcp_hooks.operations.logins import Logins, LoginState
 from mcp_hooks.store import engines, keys
 from mcp_hooks.store.vault import Vault

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from mcp_hooks import tool_names
+from mcp_hooks._util import tool_names
 from mcp_hooks.config import Config
 from mcp_hooks.config.rule_models import rule_name
 

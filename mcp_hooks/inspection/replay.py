@@ -4,7 +4,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.decision import DEFAULT_RULE, OWN_FILES_RULE, Decision, Limit
 from mcp_hooks.calls.rules.rule_set import RuleSet
@@ -16,7 +17,6 @@ from mcp_hooks.events.filters import glob
 from mcp_hooks.inspection.logged_calls import call_events, logged_decision
 from mcp_hooks.inspection.survey import Survey, caller_named
 from mcp_hooks.inspection.unknowns import LoggedCall
-from mcp_hooks.json_text import Json
 from mcp_hooks.redaction.redactor import REDACTED, Hidden
 from mcp_hooks.store.database import Database
 from mcp_hooks.tools.toolbox import LocalRoute

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision, Limit
 from mcp_hooks.calls.rules.rule_set import CompiledRule, RuleSet
 from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config import Config
 from mcp_hooks.config.rule_models import LISTING_FIELDS, Hook
-from mcp_hooks.json_text import Json
 
 
 class _NothingHappened:

@@ -6,16 +6,16 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.config import Config
 from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.delivery.settings import DeliverySettings
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import LOCAL, Caller
 from mcp_hooks.gateway.change_watch import ChangeWatch
 from mcp_hooks.gateway.listings import TOOLS
-from mcp_hooks.json_text import Json
-from mcp_hooks.logs import log
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.proxy_server import ProxyServer
 from mcp_hooks.store import keys

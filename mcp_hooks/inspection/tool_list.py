@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from mcp_hooks._util.errors import HooksError, suggest
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.call import Route
-from mcp_hooks.errors import HooksError, suggest
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.inspection.standing import Standings
 from mcp_hooks.inspection.survey import Survey, imagined_call
-from mcp_hooks.json_text import Json
 from mcp_hooks.runtime import Runtime
 
 

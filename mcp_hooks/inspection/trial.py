@@ -1,13 +1,13 @@
 """Asks the gate what would become of one call."""
 
+from mcp_hooks._util.errors import HooksError, suggest
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Route
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.config import Config
-from mcp_hooks.errors import HooksError, suggest
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.inspection.survey import Survey, imagined_call
-from mcp_hooks.json_text import Json
-from mcp_hooks.logs import log
 from mcp_hooks.runtime import Runtime
 
 _WITHHELD = Decision("deny", "on_tool_change", "The tool is new or has changed, and waits for `tools accept`.")

@@ -1,8 +1,8 @@
 """Which subscriptions a caller may see and change. Another caller's subscription appears not to exist."""
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.store.database import Tx
 

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.publisher import Publisher
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events import models
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import EventFactory

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.approvals import Approval
 from mcp_hooks.store.grants import Grant
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.indexer import Indexer
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.search_text import SearchText
 from mcp_hooks.events.summary import counted

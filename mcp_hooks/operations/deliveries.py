@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.backlogs import Backlogs
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.operations import access
 from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, delivery_view

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery import control
 from mcp_hooks.delivery.backlogs import Backlogs
 from mcp_hooks.delivery.connections import Connections
@@ -15,7 +16,6 @@ from mcp_hooks.delivery.guard import host_of, parse_url
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Endpoint, Subscription, target_of
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter

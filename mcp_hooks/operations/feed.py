@@ -4,8 +4,8 @@ import asyncio
 import time
 from dataclasses import dataclass, replace
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter

@@ -12,13 +12,13 @@ from typing import Any
 
 import anyio
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.tasks import Bell
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.errors import StoreError
 from mcp_hooks.store import keys, locks, logins
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.vault import Vault
-from mcp_hooks.tasks import Bell
 
 TOKENS = "tokens"
 """The part that holds the tokens of a person's login."""

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.delivery.publisher import Publisher
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import ToolChanged
-from mcp_hooks.json_text import Json
 from mcp_hooks.store import locks, tool_definitions
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.tool_definitions import Definition

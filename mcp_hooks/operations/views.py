@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.delivery import breaker
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import Caller

@@ -5,16 +5,16 @@ from copy import deepcopy
 
 import anyio
 
+from mcp_hooks._util.errors import describe
+from mcp_hooks._util.logs import Throttle, log
+from mcp_hooks._util.tasks import call_user_function
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.reasons import shown_reason
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.errors import describe
 from mcp_hooks.events.callers import current_caller
-from mcp_hooks.logs import Throttle, log
 from mcp_hooks.plugins.context import Plugin
 from mcp_hooks.plugins.objections import CallView, Deny, RequireApproval
-from mcp_hooks.tasks import call_user_function
 
 CHECK_SECONDS = 5
 

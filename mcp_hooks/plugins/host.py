@@ -9,10 +9,10 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp.server.mcpserver.exceptions import ResourceError, ResourceNotFoundError
 from mcp_types import INTERNAL_ERROR, InputRequiredResult
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.auth.identity import caller_of
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.events.callers import current_caller
-from mcp_hooks.json_text import Json
 from mcp_hooks.plugins.context import Plugin
 from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import OUR_INFO, Context

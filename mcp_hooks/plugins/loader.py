@@ -5,18 +5,18 @@ from typing import Any, Protocol
 
 import anyio
 
+from mcp_hooks._util.errors import HooksError, describe
+from mcp_hooks._util.logs import log
+from mcp_hooks._util.tasks import call_user_function
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.errors import HooksError, describe
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.listeners import Listeners
 from mcp_hooks.events.models import PluginLoaded, PluginLoadError, PluginUnloaded
-from mcp_hooks.logs import log
 from mcp_hooks.operations.event_webhooks import EventWebhooks
 from mcp_hooks.plugins.checks import PluginChecks
 from mcp_hooks.plugins.context import Plugin, PluginContext
 from mcp_hooks.plugins.sources import PluginSource, find_plugins, forget_helpers
-from mcp_hooks.tasks import call_user_function
 
 _LOAD_SECONDS = 10
 

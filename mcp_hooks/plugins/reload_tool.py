@@ -5,7 +5,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.callers import calling, current_caller
 from mcp_hooks.plugins.loader import Loader
 from mcp_hooks.tools.specs import CHANGES, ToolSpec

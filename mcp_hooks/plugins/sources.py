@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mcp_hooks.logs import log
+from mcp_hooks._util.logs import log
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from mcp import MCPError
 from mcp_types import INTERNAL_ERROR
 
+from mcp_hooks._util.tasks import Bell
 from mcp_hooks.protocol.outbox import Outbox
-from mcp_hooks.tasks import Bell
 
 _MAX_FRESH = 64
 _FRESH_SECONDS = 0.1

@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any, NamedTuple
 
-from mcp_hooks import json_bytes
-from mcp_hooks.protocol.large_messages import LARGE_BYTES, decode_in_thread
+from mcp_hooks._util import json_bytes
+from mcp_hooks._util.large_messages import LARGE_BYTES, decode_in_thread
 from mcp_hooks.protocol.pipes import read_line
 
 RawLine = tuple[bytes, bytes | None]

@@ -9,7 +9,7 @@ from typing import Any
 
 from mcp_types.methods import SPEC_CLIENT_METHODS
 
-from mcp_hooks.tool_names import folded
+from mcp_hooks._util.tool_names import folded
 
 TOOL_CALL = "tools/call"
 

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mcp_hooks._util.tasks import Bell
 from mcp_hooks.protocol.pipes import Writer
-from mcp_hooks.tasks import Bell
 
 _BEHIND_BYTES = 1024 * 1024
 _FULL_BYTES = 32 * 1024 * 1024

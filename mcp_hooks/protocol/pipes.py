@@ -6,8 +6,8 @@ import sys
 import time
 from typing import Protocol
 
+from mcp_hooks._util.tasks import resolve
 from mcp_hooks.protocol.unreadable import EDGE_BYTES
-from mcp_hooks.tasks import resolve
 
 _CHUNK = 256 * 1024
 _UNREAD_SECONDS = 0.1

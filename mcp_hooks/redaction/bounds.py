@@ -4,7 +4,7 @@ import sys
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
-from mcp_hooks.limits import MAX_BODY_BYTES, MAX_DEPTH
+from mcp_hooks._util.event_size import MAX_BODY_BYTES, MAX_DEPTH
 
 CONTAINERS: Final = (dict, list, tuple)
 

@@ -11,15 +11,15 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp_types import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
 from pydantic import ValidationError
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError, StoreError, explain, suggest
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.auth.identity import caller_of, is_authenticated
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery import control
 from mcp_hooks.delivery.subscription import PausedByOperator
-from mcp_hooks.errors import HooksError, StoreError, explain, suggest
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.filters import event_names, is_glob
-from mcp_hooks.json_text import Json
 from mcp_hooks.operations import event_webhooks
 from mcp_hooks.operations.access import DEFAULT_PAGE, page_size
 from mcp_hooks.operations.feed import Feed

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.delivery.options import Match, Options, Pattern
 from mcp_hooks.store import cursors
 

@@ -8,11 +8,12 @@ from typing import Any, Literal, cast
 from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
 
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.logs import log
+from mcp_hooks._util.tasks import background_jobs
 from mcp_hooks.auth.identity import caller_of
 from mcp_hooks.config import Config
 from mcp_hooks.events.models import SessionEnd, SessionStart
-from mcp_hooks.json_text import Json
-from mcp_hooks.logs import log
 from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.lookalikes import TOOL_CALL, request_method_like
@@ -20,7 +21,6 @@ from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.events_extension import EventsExtension
 from mcp_hooks.server.reads import ReadRecorder
 from mcp_hooks.server.tool_calls import ToolBackend, ToolCallHandler
-from mcp_hooks.tasks import background_jobs
 from mcp_hooks.tools.poll import poll_tool
 from mcp_hooks.tools.subscriptions import SubscriptionTools
 from mcp_hooks.tools.toolbox import Toolbox

@@ -18,6 +18,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from mcp_hooks import agents
+from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.identity import CREDENTIAL_KEY, caller_from
 from mcp_hooks.auth.rejections import OnlyForApprovals, Rejected
@@ -27,7 +28,6 @@ from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.settings import ANONYMOUS
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.logs import Throttle, log
 from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from mcp_hooks.server.web import REFUSAL_KEY
 

@@ -13,12 +13,12 @@ from mcp.server.mcpserver.exceptions import UnexpectedToolError
 from mcp_types import INTERNAL_ERROR, ListToolsResult
 from pydantic import BaseModel
 
+from mcp_hooks._util.errors import describe
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.outcomes import Ran, Threw
-from mcp_hooks.errors import describe
-from mcp_hooks.json_text import Json
-from mcp_hooks.logs import log
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.eras import Context

@@ -8,7 +8,7 @@ from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mcp_hooks.json_text import Json
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.protocol import unreadable
 from mcp_hooks.protocol.eras import ENDLESS_METHODS
 from mcp_hooks.protocol.unreadable import EDGE_BYTES

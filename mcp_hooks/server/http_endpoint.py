@@ -11,6 +11,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from mcp_hooks._util.large_messages import LARGE_BYTES
 from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.identity import CREDENTIAL_KEY
 from mcp_hooks.auth.rejections import BadToken, Rejected
@@ -18,7 +19,6 @@ from mcp_hooks.auth.tokens import OurToken
 from mcp_hooks.config.settings import ANONYMOUS
 from mcp_hooks.protocol import unreadable
 from mcp_hooks.protocol.eras import ENDLESS_METHODS
-from mcp_hooks.protocol.large_messages import LARGE_BYTES
 from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from mcp_hooks.protocol.lookalikes import TOOL_CALL
 from mcp_hooks.protocol.tool_messages import NO_ID

@@ -13,8 +13,8 @@ from typing import Any
 import pydantic_core
 from mcp_types import INTERNAL_ERROR, JSONRPCError, JSONRPCMessage
 
-from mcp_hooks.json_text import Json, to_json
-from mcp_hooks.protocol.large_messages import LARGE_BYTES, decode_in_thread
+from mcp_hooks._util.json_text import Json, to_json
+from mcp_hooks._util.large_messages import LARGE_BYTES, decode_in_thread
 
 MAX_DEPTH = 250
 TOO_DEEP = f"The message is nested deeper than the limit of {MAX_DEPTH} levels."

@@ -10,11 +10,11 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp_types import InputRequiredResult
 from pydantic import ValidationError
 
+from mcp_hooks._util.errors import describe, explain
 from mcp_hooks.auth.identity import caller_of, client_name
 from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.errors import describe, explain
 from mcp_hooks.events.models import PromptGet, ResourceRead
 from mcp_hooks.gateway import names
 from mcp_hooks.gateway.listings import PROMPTS, RESOURCES, TEMPLATES

@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import anyio
 
-from mcp_hooks import process
+from mcp_hooks._util import process
+from mcp_hooks._util.logs import Throttle
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.events.models import SessionStart
-from mcp_hooks.logs import Throttle
 from mcp_hooks.protocol.either_era import EitherEra
 from mcp_hooks.protocol.eras import ENDLESS_METHODS
 from mcp_hooks.protocol.lines import Lines

@@ -11,6 +11,9 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 from mcp_types.methods import validate_client_request
 from pydantic import ValidationError
 
+from mcp_hooks._util.errors import describe, explain
+from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.logs import log
 from mcp_hooks.auth.identity import caller_from, caller_of, client_name
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.claims import Claims
@@ -20,10 +23,7 @@ from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.lifecycle import Lifecycle
 from mcp_hooks.calls.outcomes import Admission, AskedForInput, Denied, Ran, Refusal, Returned, StillWaiting, Threw
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.errors import describe, explain
 from mcp_hooks.events.callers import Caller, current_caller
-from mcp_hooks.json_text import Json
-from mcp_hooks.logs import log
 from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol.eras import Context

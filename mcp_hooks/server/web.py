@@ -15,12 +15,12 @@ from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.resource_metadata import metadata_route
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.delivery.guard import is_loopback_host
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.filters import glob
 from mcp_hooks.server.routing import Routes
 from mcp_hooks.server.storage_state import StorageState

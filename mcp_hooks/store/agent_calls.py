@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.database import Row, Tx
 
 State = Literal["deciding", "denied", "waiting", "running", "adopted", "finished"]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from mcp_hooks import times
-from mcp_hooks.errors import StoreError
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.store.database import Tx
 
 

@@ -9,9 +9,9 @@ The engine calls that function before each read and each change to the queues, a
 
 from collections.abc import Sequence
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.json_bytes import encode_event
 from mcp_hooks.events.event import Event
-from mcp_hooks.json_bytes import encode_event
 from mcp_hooks.store import log
 from mcp_hooks.store.database import Tx
 from mcp_hooks.store.queue import Matches

@@ -5,9 +5,9 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
-from mcp_hooks.errors import StoreError
-from mcp_hooks.logs import log
-from mcp_hooks.tasks import Tasks
+from mcp_hooks._util.errors import StoreError
+from mcp_hooks._util.logs import log
+from mcp_hooks._util.tasks import Tasks
 
 _PROBE_SECONDS = 0.25
 _LONGEST_PROBE_SECONDS = 8

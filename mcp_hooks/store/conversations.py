@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.database import Tx, storable
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util.errors import HooksError
 
 
 class Cursor(NamedTuple):

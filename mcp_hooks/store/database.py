@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from mcp_hooks.errors import ConfigError, StoreError
+from mcp_hooks._util.errors import ConfigError, StoreError
+from mcp_hooks._util.tasks import Bell
 from mcp_hooks.store import locks, schema, statements
 from mcp_hooks.store.availability import Availability, BusyError, EngineError, LockTakenError, RestartNeededError
 from mcp_hooks.store.locks import Lock
-from mcp_hooks.tasks import Bell
 
 T = TypeVar("T")
 Row = dict[str, Any]

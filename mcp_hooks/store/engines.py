@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.store.database import Database
 from mcp_hooks.store.sqlite import SqliteDatabase
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.store import log, subscriptions
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.vault import Vault

@@ -1,6 +1,6 @@
 """The calls that count against limits."""
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.database import Tx
 
 

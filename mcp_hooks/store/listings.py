@@ -1,6 +1,6 @@
 """What each upstream server last offered, encrypted, under a keyed hash of its entry."""
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.database import Tx
 
 _LIFE_SECONDS = 30 * 86400

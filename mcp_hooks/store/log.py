@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import glob, is_glob

@@ -1,6 +1,6 @@
 """The encrypted parts of each upstream server's OAuth login."""
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.database import Tx
 
 

@@ -7,7 +7,7 @@ import unicodedata
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store.database import Row, Tx
 

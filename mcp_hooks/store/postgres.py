@@ -13,8 +13,9 @@ import anyio
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from mcp_hooks.errors import ConfigError, StoreError
-from mcp_hooks.logs import log
+from mcp_hooks._util.errors import ConfigError, StoreError
+from mcp_hooks._util.logs import log
+from mcp_hooks._util.tasks import Bell
 from mcp_hooks.store import on_loop
 from mcp_hooks.store.availability import BusyError, EngineError, LockTakenError, UncertainCommitError, UnreachableError
 from mcp_hooks.store.database import Access, Database, T, Tx, storable
@@ -22,7 +23,6 @@ from mcp_hooks.store.locks import Lock
 from mcp_hooks.store.postgres_connection import WatchedConnection, in_daemon_thread
 from mcp_hooks.store.postgres_framing import Framing, sql_to_take
 from mcp_hooks.store.postgres_watchdog import Watchdog
-from mcp_hooks.tasks import Bell
 
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 15, "application_name": "mcp-hooks"}
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores the bytes that it is given.

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 import psycopg
 from psycopg import waiting
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.store import on_loop
 
 T = TypeVar("T")

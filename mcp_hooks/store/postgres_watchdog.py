@@ -9,8 +9,8 @@ from typing import Any
 
 import psycopg
 
+from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.store.postgres_connection import WatchedConnection, in_daemon_thread
-from mcp_hooks.tasks import Tasks
 
 SLOW_SECONDS = 1.25
 """A statement that takes longer is looked into. A wait for a lock ends by itself just before."""

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.ids import new_id
+from mcp_hooks._util.json_bytes import encode_event
 from mcp_hooks.events.event import Event
-from mcp_hooks.ids import new_id
-from mcp_hooks.json_bytes import encode_event
 from mcp_hooks.store import breakers, deliveries, log, subscriptions
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Row, Tx

@@ -1,6 +1,6 @@
 """Whose turn it is to send for a subscription with a rate limit. `gap` is the seconds that each request uses up."""
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.database import Tx
 
 # A turn from further in the future than this means that the clock was set back, and must not stop deliveries.

@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from mcp_hooks.errors import ConfigError, StoreError
-from mcp_hooks.folders import make_private_folder
+from mcp_hooks._util.errors import ConfigError, StoreError
+from mcp_hooks._util.folders import make_private_folder
 from mcp_hooks.store import checkpoints, locks
 from mcp_hooks.store.availability import BusyError, EngineError, RestartNeededError, UncertainCommitError
 from mcp_hooks.store.database import Access, Database, T, Tx, storable

@@ -3,8 +3,8 @@
 import secrets
 from dataclasses import dataclass
 
-from mcp_hooks import times
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import breakers
 from mcp_hooks.store.database import Row, Tx, storable

@@ -2,7 +2,7 @@
 
 import json
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.database import Row, Tx
 
 _LIFE_SECONDS = 3600

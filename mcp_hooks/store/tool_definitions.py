@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.store.database import Tx, storable
 
 _ABANDONED_SECONDS = 30 * 86400

@@ -14,7 +14,7 @@ from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from mcp_hooks.errors import ConfigError, StoreError
+from mcp_hooks._util.errors import ConfigError, StoreError
 
 
 class Vault:

@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 
-from mcp_hooks.json_text import Json
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.operations.subscriptions import AskUser
 
 current_ask_user: ContextVar[AskUser | None] = ContextVar("current_ask_user", default=None)

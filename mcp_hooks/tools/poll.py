@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.globs import Steps
 from mcp_hooks.delivery.options import Match
 from mcp_hooks.events.callers import calling
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.filters import Filter, event_names
-from mcp_hooks.events.globs import Steps
 from mcp_hooks.events.models import POLL_TOOL, is_about_poll
 from mcp_hooks.operations.access import page_size
 from mcp_hooks.operations.feed import Feed

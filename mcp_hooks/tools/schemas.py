@@ -1,6 +1,6 @@
 """Makes generated JSON Schemas short, because every byte of a tool listing sits in a model's context."""
 
-from mcp_hooks.json_text import Json
+from mcp_hooks._util.json_text import Json
 
 # Limits are checked on each call, and their errors name them.
 _DROPPED = {"title", "$defs", "maxItems", "maxProperties", "minimum", "maximum", "exclusiveMinimum", "minLength"}

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field, ValidationError
 from typing_extensions import TypedDict
 
+from mcp_hooks._util.errors import HooksError, explain
 from mcp_hooks.calls.private_arguments import hide_urls
 from mcp_hooks.delivery.options import CallersFormatName, Options
-from mcp_hooks.errors import HooksError, explain
 from mcp_hooks.events.callers import calling
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.models import BUILT_IN

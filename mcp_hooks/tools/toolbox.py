@@ -9,12 +9,12 @@ from mcp.server.mcpserver.utilities.func_metadata import func_metadata
 from mcp_types import Tool
 from pydantic import ValidationError
 
+from mcp_hooks._util.errors import HooksError, explain, suggest
+from mcp_hooks._util.json_text import Json, to_json
+from mcp_hooks._util.tasks import call_user_function
 from mcp_hooks.calls.call import Route
-from mcp_hooks.errors import HooksError, explain, suggest
 from mcp_hooks.events.models import Source
-from mcp_hooks.json_text import Json, to_json
 from mcp_hooks.protocol.tool_messages import error_result
-from mcp_hooks.tasks import call_user_function
 from mcp_hooks.tools.schemas import compact, outline
 from mcp_hooks.tools.specs import ToolSpec
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.logs import log
 from mcp_hooks.config import Config
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.summary import counted
-from mcp_hooks.logs import log
 from mcp_hooks.store.bulk import copying, counts, engine_parts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress
 from mcp_hooks.store.bulk.engines import connect

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from mcp_hooks._util.errors import ConfigError
+from mcp_hooks._util.logs import log
 from mcp_hooks.config import Config
-from mcp_hooks.errors import ConfigError
-from mcp_hooks.logs import log
 from mcp_hooks.store.bulk.connection import Progress
 from mcp_hooks.transfer import places, records, source, text_formats
 from mcp_hooks.transfer.selection import Filters, Selection

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from mcp_hooks._util.errors import ConfigError, HooksError
 from mcp_hooks.config import Config
 from mcp_hooks.config.folders import with_home
-from mcp_hooks.errors import ConfigError, HooksError
 
 _DRAFT_PREFIX = ".mcp-hooks-unfinished-"
 _LIKE_A_CONNECTION_STRING = re.compile(r"://|^postgres(ql)?\W*:|:[^/\\]+@|(^|\s)(host|dbname|user|password)\s*=")

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.config import Config
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.store import log

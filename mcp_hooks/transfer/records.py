@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.events.event import Event
-from mcp_hooks.json_text import to_json
 from mcp_hooks.operations.approval_views import request_view
 from mcp_hooks.store.approvals import Approval
 from mcp_hooks.store.bulk.connection import Values

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.search_text import SearchText
 from mcp_hooks.store import approvals, calls, log, search

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import Config
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.summary import counted
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.store import calls

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from mcp_hooks._util.event_size import CUT
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.events.event import Event
-from mcp_hooks.json_text import to_json
-from mcp_hooks.limits import CUT
 from mcp_hooks.store.bulk.connection import Values
 
 # JSON allows these within a string, but some readers end a line at them.

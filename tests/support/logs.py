@@ -2,9 +2,9 @@
 
 import uuid
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.events.event import Event
-from mcp_hooks.json_text import to_json
 
 
 def event(kind, owner="local", **data):

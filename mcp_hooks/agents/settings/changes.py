@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.agents.settings import backups, documents, files, hook_entries, server_entries
 from mcp_hooks.agents.settings.backups import Backup
 from mcp_hooks.agents.settings.layouts import Layout
 from mcp_hooks.agents.settings.wanted import Wanted
-from mcp_hooks.errors import HooksError
 
 
 @dataclass(frozen=True)

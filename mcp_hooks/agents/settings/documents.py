@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 from typing import Any
 
-from mcp_hooks.agents.settings.json_document import JsonDocument, Keys
+from mcp_hooks._util.json_document import JsonDocument, Keys
 from mcp_hooks.agents.settings.toml_document import TomlDocument
 
 Document = JsonDocument | TomlDocument

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from mcp_hooks._util.json_document import Keys
 from mcp_hooks.agents.settings.documents import Document, prune, section
-from mcp_hooks.agents.settings.json_document import Keys
 from mcp_hooks.agents.settings.layouts import HookLayout
 from mcp_hooks.agents.settings.wanted import Wanted
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from platformdirs import user_config_path
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks._util.errors import ConfigError
 
 IS_WINDOWS = os.name == "nt"
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from mcp_hooks._util.json_document import Keys
 from mcp_hooks.agents.settings import remote_entries
 from mcp_hooks.agents.settings.documents import Document, lookup, prune, section
-from mcp_hooks.agents.settings.json_document import Keys
 from mcp_hooks.agents.settings.layouts import ServerLayout
 from mcp_hooks.agents.settings.wanted import Wanted
 

@@ -7,7 +7,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Comment, InlineTable, Table, Whitespace
 
-from mcp_hooks.agents.settings.json_document import Keys
+from mcp_hooks._util.json_document import Keys
 
 
 class TomlDocument:

@@ -2,8 +2,8 @@
 
 import json
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.decision import Action, Decision
-from mcp_hooks.json_text import Json
 
 
 class HookFailure(Exception):

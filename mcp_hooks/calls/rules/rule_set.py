@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from mcp_hooks._util.rates import parse_rate
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision, Limit, over_limit
 from mcp_hooks.calls.rules.by_name import decide_by_name
@@ -14,7 +15,6 @@ from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config.models import Permissions
 from mcp_hooks.config.rule_models import LISTING_FIELDS, Hook, Rule, rule_name
 from mcp_hooks.events.filters import glob
-from mcp_hooks.rates import parse_rate
 
 _FIXED_FIELDS = ("server", "source", "kind", "caller", "role")
 _MOST_REMEMBERED = 4096

@@ -6,10 +6,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from mcp_hooks._util.tool_names import folded
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.rules import hosts, paths, shell
 from mcp_hooks.events.filters import as_text
-from mcp_hooks.tool_names import folded
 
 MOST_VALUES = 10_000
 """Past this many values in one field, the rest are in doubt, so that a huge argument cannot stall other callers."""

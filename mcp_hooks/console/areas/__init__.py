@@ -2,9 +2,9 @@
 
 from starlette.requests import Request
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.console.areas import approvals, calls, deliveries, events, overview, subscriptions
 from mcp_hooks.console.handlers import Action, Page, View
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.operations.bundle import Operations
 

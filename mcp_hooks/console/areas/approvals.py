@@ -5,9 +5,9 @@ from typing import Any
 
 from starlette.requests import Request
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks.console.handlers import PAGE_SIZE, Action, Done, Fields, Page, View
-from mcp_hooks.errors import HooksError, StoreError
 from mcp_hooks.events.summary import counted
 from mcp_hooks.operations.bundle import Operations
 

@@ -2,7 +2,7 @@
 
 from starlette.requests import Request
 
-from mcp_hooks import times
+from mcp_hooks._util import times
 from mcp_hooks.console.handlers import Page, View
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.operations.bundle import Operations

@@ -4,9 +4,9 @@ from functools import partial
 
 from starlette.requests import Request
 
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.console.handlers import PAGE_SIZE, Action, Done, Fields, Page, View
 from mcp_hooks.console.rendering import unsegment
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.views import DeliveryStatus, SubscriptionView, health, troubled_first

@@ -4,9 +4,9 @@ import json
 from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import replace
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.delivery.destinations.base import Destination, Manners
 from mcp_hooks.delivery.outcome import Outcome
-from mcp_hooks.json_text import Json
 from mcp_hooks.store.deliveries import Delivery
 
 MAX_BATCH_BYTES = 1_000_000

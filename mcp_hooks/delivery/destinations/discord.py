@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.delivery.destinations.base import Post
 from mcp_hooks.delivery.destinations.chat import (
     CHAT_MANNERS,
@@ -18,7 +19,6 @@ from mcp_hooks.delivery.destinations.chat import (
 from mcp_hooks.delivery.outcome import MAX_RETRY_AFTER, Outcome
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import summarize
-from mcp_hooks.json_text import to_json
 from mcp_hooks.store.deliveries import Delivery
 
 if TYPE_CHECKING:

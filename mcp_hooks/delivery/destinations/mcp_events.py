@@ -1,9 +1,9 @@
 """Receivers of the MCP Events extension."""
 
 from mcp_hooks import signatures
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.delivery.destinations.base import Manners
 from mcp_hooks.delivery.destinations.signed import SignedWebhook
-from mcp_hooks.json_text import to_json
 from mcp_hooks.store.deliveries import Delivery
 
 

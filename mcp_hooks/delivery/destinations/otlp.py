@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from mcp_hooks._util.json_text import Json, to_json
+from mcp_hooks._util.logs import Throttle
 from mcp_hooks.delivery.destinations import batches, otlp_records
 from mcp_hooks.delivery.destinations.base import Post
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.events.event import Event
-from mcp_hooks.json_text import Json, to_json
-from mcp_hooks.logs import Throttle
 from mcp_hooks.store.deliveries import Delivery
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 import hashlib
 
+from mcp_hooks._util.json_text import Json
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ToolError, ToolResult
 from mcp_hooks.events.trace_context import parse_traceparent
-from mcp_hooks.json_text import Json
 
 _SEVERITY_INFO, _SEVERITY_ERROR = 9, 17
 _KIND_SERVER = 2

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.delivery.destinations.base import Post
 from mcp_hooks.delivery.destinations.chat import (
     CHAT_MANNERS,
@@ -17,7 +18,6 @@ from mcp_hooks.delivery.destinations.chat import (
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import summarize
-from mcp_hooks.json_text import to_json
 from mcp_hooks.store.deliveries import Delivery
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from mcp_hooks.errors import ConfigError
+from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.store import schema
 from mcp_hooks.store.database import Database, Tx
 

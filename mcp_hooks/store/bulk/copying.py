@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.store import statements
 from mcp_hooks.store.bulk import engine_parts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress, Values, reporting

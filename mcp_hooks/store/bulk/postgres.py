@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from mcp_hooks.errors import HooksError, StoreError
+from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks.store.bulk.connection import BulkConnection, Compaction, Progress, Values, quoted
 from mcp_hooks.store.database import PATIENT_SECONDS, Database
 from mcp_hooks.store.postgres import encoding_fault, refuse_old_server

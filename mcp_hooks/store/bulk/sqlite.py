@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
-from mcp_hooks.errors import StoreError
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks.store import checkpoints
 from mcp_hooks.store.bulk.connection import BulkConnection, Compaction, Progress, Values, quoted
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx

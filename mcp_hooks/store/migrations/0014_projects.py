@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from mcp_hooks.projects import project_of
+from mcp_hooks._util.projects import project_of
 from mcp_hooks.store.database import Tx
 
 _SHARED_TYPES = ("memory_", "session_", "plugin_", "server_")

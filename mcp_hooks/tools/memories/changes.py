@@ -4,8 +4,8 @@ import uuid
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from mcp_hooks import times
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events import models
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store import memories

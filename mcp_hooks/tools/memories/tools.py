@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, cast
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from mcp_hooks import times
+from mcp_hooks._util import times
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.json_text import to_json
 from mcp_hooks.calls.private_arguments import hide_content
 from mcp_hooks.delivery.publisher import Publisher
-from mcp_hooks.errors import HooksError
 from mcp_hooks.events.callers import Caller, calling
 from mcp_hooks.events.event import EventFactory
-from mcp_hooks.json_text import to_json
 from mcp_hooks.operations.access import page_size
 from mcp_hooks.store import locks, memories
 from mcp_hooks.store.database import Database, Tx, storable

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from mcp_hooks.logs import log
+from mcp_hooks._util.logs import log
 
 T = TypeVar("T")
 

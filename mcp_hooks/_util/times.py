@@ -4,7 +4,7 @@ import re
 import time
 from datetime import UTC, datetime
 
-from mcp_hooks.errors import HooksError
+from mcp_hooks._util.errors import HooksError
 
 _EXAMPLE = "such as 2026-03-15T14:30:00Z"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}

@@ -9,7 +9,7 @@ from typing import Any
 
 import pydantic_core
 
-from mcp_hooks.json_text import to_json
+from mcp_hooks._util.json_text import to_json
 
 # For numbers below 0.0001, pydantic-core writes 0.00001 and 1e-7 where the standard library writes 1e-05 and 1e-07.
 _SHORT_EXPONENT = re.compile(rb"e-\d(?:[,\]}]|\Z)")

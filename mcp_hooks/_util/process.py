@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mcp_hooks import stderr
+from mcp_hooks._util import stderr
 
 _LINGER_SECONDS = 1
 # Until this import the process did little but compute, so its CPU time is close to its age.
