@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from mcp_hooks.calls.rules.shell import MOST_CHARACTERS, CommandGlob, read_line
 from mcp_hooks.calls.rules.verdicts import Verdict
+from mcp_hooks.shell import MOST_CHARACTERS, CommandGlob, read_line
 
 
 def meets(line, pattern):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from mcp_hooks.calls.rules import shell
+from mcp_hooks import shell
 
 _MENTION = re.compile(r"mcp[-_]hooks", re.IGNORECASE)
 _PROGRAM = re.compile(r"mcp[-_]hooks(\.exe|[@=<>~\[].*)?")

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from mcp_hooks.calls.rules import hosts, paths, shell
+from mcp_hooks import shell
+from mcp_hooks.calls.rules import hosts, paths
 from mcp_hooks.calls.rules.values import Value
 from mcp_hooks.calls.rules.verdicts import Verdict
 from mcp_hooks.events.filters import as_text, glob

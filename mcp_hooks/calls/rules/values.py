@@ -6,9 +6,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from mcp_hooks import shell
 from mcp_hooks._util.tool_names import folded
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.rules import hosts, paths, shell
+from mcp_hooks.calls.rules import hosts, paths
 from mcp_hooks.events.filters import as_text
 
 MOST_VALUES = 10_000

@@ -2,8 +2,8 @@
 
 import re
 
-from mcp_hooks.calls.rules.shell import Command, ShellLine
-from mcp_hooks.calls.rules.shell.wrappers import git_subcommand, program_name
+from mcp_hooks.shell import Command, ShellLine
+from mcp_hooks.shell.wrappers import git_subcommand, program_name
 
 _READERS = frozenset(
     {"cat", "head", "tail", "less", "more", "bat", "nl", "wc", "ls", "stat", "file", "diff", "cmp", "jq"}

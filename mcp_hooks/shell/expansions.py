@@ -8,8 +8,8 @@ from typing import Protocol
 
 from tree_sitter import Node
 
-from mcp_hooks.calls.rules.shell.syntax import Misread, text_of
-from mcp_hooks.calls.rules.shell.words import UNKNOWN, Word, decode_c_string, join_pieces, quoted
+from mcp_hooks.shell.syntax import Misread, text_of
+from mcp_hooks.shell.words import UNKNOWN, Word, decode_c_string, join_pieces, quoted
 
 _BARE = ("word", "number", "variable_name", "extglob_pattern", "brace_expression")
 _EXPANSIONS = ("simple_expansion", "expansion", "arithmetic_expansion", "command_substitution", "process_substitution")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from mcp_hooks.calls.rules.shell.words import ANY_WORDS, UNKNOWN, Word
+from mcp_hooks.shell.words import ANY_WORDS, UNKNOWN, Word
 
 Words = Sequence[Word]
 Inner = Words | str

@@ -9,11 +9,11 @@ from operator import itemgetter
 
 from tree_sitter import Node
 
-from mcp_hooks.calls.rules.shell import syntax, wrappers
-from mcp_hooks.calls.rules.shell.commands import ANY_COMMAND, Command, ShellLine
-from mcp_hooks.calls.rules.shell.expansions import WordReader
-from mcp_hooks.calls.rules.shell.syntax import Misread, text_of
-from mcp_hooks.calls.rules.shell.words import UNKNOWN, Word, quoted
+from mcp_hooks.shell import syntax, wrappers
+from mcp_hooks.shell.commands import ANY_COMMAND, Command, ShellLine
+from mcp_hooks.shell.expansions import WordReader
+from mcp_hooks.shell.syntax import Misread, text_of
+from mcp_hooks.shell.words import UNKNOWN, Word, quoted
 
 MOST_COMMANDS = 1000
 MOST_PARSES = 200

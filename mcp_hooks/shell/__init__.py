@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcp_hooks.calls.rules.shell.commands import Command, CommandGlob, ShellLine
+from mcp_hooks.shell.commands import Command, CommandGlob, ShellLine
 
 __all__ = ["Command", "CommandGlob", "ShellLine", "read_line"]
 
@@ -14,6 +14,6 @@ def read_line(value: Any) -> ShellLine:
     if not isinstance(value, str) or len(value) > MOST_CHARACTERS or "\0" in value:
         return ShellLine((), is_understood=False, has_other_effects=False, words=())
     # Most configs have no rule on commands, and their start should not pay for loading the parser.
-    from mcp_hooks.calls.rules.shell.reader import LineReader
+    from mcp_hooks.shell.reader import LineReader
 
     return LineReader().read(value)
