@@ -29,7 +29,6 @@ from mcp_hooks.calls.results import ResultRedactor
 from mcp_hooks.config import Config, LiveConfig
 from mcp_hooks.config.watcher import ConfigWatcher
 from mcp_hooks.delivery.backlogs import Backlogs
-from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.delivery.indexer import Indexer
 from mcp_hooks.delivery.journal import Journal
@@ -47,6 +46,7 @@ from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.event import Event, EventFactory
 from mcp_hooks.events.listeners import Listeners
 from mcp_hooks.events.pacing import Pacer
+from mcp_hooks.net.connections import Connections
 from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.calls import Calls

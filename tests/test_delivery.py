@@ -9,10 +9,10 @@ from standardwebhooks import Webhook
 
 from mcp_hooks import verify
 from mcp_hooks.config import load
-from mcp_hooks.delivery.guard import AddressRefused
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.models import ToolResult
+from mcp_hooks.net.guard import AddressRefused
 from mcp_hooks.version import __version__
 from tests.support import eventually
 from tests.support.project import SECRET, InProcess, webhook

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.delivery.guard import AddressRefused, Guard, parse_url
+from mcp_hooks.net.guard import AddressRefused, Guard, parse_url
 
 pytestmark = pytest.mark.anyio
 

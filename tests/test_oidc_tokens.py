@@ -25,8 +25,8 @@ from mcp_hooks.config.models import Http
 from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.daemon import answers
 from mcp_hooks.daemon.messages import HookFailed, Request
-from mcp_hooks.delivery.network import Network
 from mcp_hooks.inspection.survey import caller_named, imagined_call
+from mcp_hooks.net.network import Network
 from tests.support import eventually
 from tests.support.certificates import certificate_for
 from tests.support.key_server import AUDIENCE, DISCOVERY, KeyServer, public_jwk, rsa_key

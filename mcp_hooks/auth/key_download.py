@@ -10,8 +10,8 @@ import httpx2
 from mcp_hooks._util.errors import HooksError, describe
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.config.oidc_models import is_tamper_proof
-from mcp_hooks.delivery.guard import host_of, is_loopback_host, parse_url
-from mcp_hooks.delivery.network import Network
+from mcp_hooks.net.guard import host_of, is_loopback_host, parse_url
+from mcp_hooks.net.network import Network
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.version import __version__
 

@@ -72,7 +72,7 @@ def listen(config_path: str | None, port: int, secrets: tuple[str, ...], as_json
 def _config_to_follow(file: Path, port: int) -> "Config | None":
     """None if the config cannot be used, or if its events come as webhooks anyway."""
     from mcp_hooks import config as configuration
-    from mcp_hooks.delivery.guard import host_of, is_loopback_host
+    from mcp_hooks.net.guard import host_of, is_loopback_host
 
     try:
         config = configuration.load(file)

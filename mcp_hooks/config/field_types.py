@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from mcp_hooks._util.errors import HooksError, suggest
-from mcp_hooks.delivery.guard import parse_url
+from mcp_hooks.net.guard import parse_url
 
 LEVELS = ("allow", "require_approval", "deny")
 """From the most lenient to the strictest."""

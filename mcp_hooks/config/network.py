@@ -10,8 +10,8 @@ from mcp_hooks.config.models import Delivery
 from mcp_hooks.config.settings import Problem
 from mcp_hooks.config.stamps import Stamps, stamps_of
 from mcp_hooks.config.variables import Variables
-from mcp_hooks.delivery.guard import parse_url
-from mcp_hooks.delivery.network import Network
+from mcp_hooks.net.guard import parse_url
+from mcp_hooks.net.network import Network
 
 
 def read_network(

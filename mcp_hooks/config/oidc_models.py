@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from mcp_hooks.config.field_types import Trimmed, Url
 from mcp_hooks.config.rule_models import Names, StrictBlock
-from mcp_hooks.delivery.guard import host_of, is_loopback_host, parse_url
+from mcp_hooks.net.guard import host_of, is_loopback_host, parse_url
 
 
 def is_tamper_proof(url: str) -> bool:

@@ -10,8 +10,8 @@ from mcp_hooks.config.dialects import SERVER_BLOCKS
 from mcp_hooks.config.entries import Entries
 from mcp_hooks.config.models import Settings
 from mcp_hooks.config.variables import Variables, names_in
-from mcp_hooks.delivery.guard import parse_url
-from mcp_hooks.delivery.network import basic_credentials
+from mcp_hooks.net.guard import parse_url
+from mcp_hooks.net.network import basic_credentials
 from mcp_hooks.redaction.redactor import Redactor, origin
 from mcp_hooks.redaction.secret_names import SecretNames
 

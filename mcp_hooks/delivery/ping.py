@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 from mcp_hooks.delivery import sender
-from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.settlement import Finished, Settlement
 from mcp_hooks.delivery.subscription import Subscription
@@ -12,6 +11,7 @@ from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import Ping
+from mcp_hooks.net.connections import Connections
 from mcp_hooks.store import log, queue
 from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.deliveries import Delivery

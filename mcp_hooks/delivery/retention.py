@@ -5,10 +5,10 @@ from functools import partial
 
 from mcp_hooks._util import times
 from mcp_hooks.delivery import control
-from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settlement import Settlement
 from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.net.connections import Connections
 from mcp_hooks.store import agent_calls, approvals, calls, conversations, deliveries, log, queue, search, subscriptions
 from mcp_hooks.store.database import Database, Tx
 from mcp_hooks.store.deliveries import Delivery

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from mcp_hooks.delivery.guard import Guard
-from mcp_hooks.delivery.network import Network
+from mcp_hooks.net.guard import Guard
+from mcp_hooks.net.network import Network
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.destinations import FORMATS, MCP_EVENTS
 from mcp_hooks.delivery.destinations.base import Destination
-from mcp_hooks.delivery.guard import parse_url
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.templates import Template
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
+from mcp_hooks.net.guard import parse_url
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import STANDARD_PREFIX
 from mcp_hooks.store.subscriptions import PAUSED_BY_OPERATOR

@@ -14,7 +14,6 @@ from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks._util.tasks import Bell, Tasks, until_beat
 from mcp_hooks.delivery import breaker, outages, pacing, sender
 from mcp_hooks.delivery.claiming import Claimed, claim
-from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.lanes import Lane, rest_after, share
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.registry import Registry
@@ -22,6 +21,7 @@ from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.delivery.settlement import Finished, Settlement
 from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.net.connections import Connections
 from mcp_hooks.store import breakers, queue, subscriptions
 from mcp_hooks.store.database import Database, Tx
 from mcp_hooks.store.deliveries import Delivery

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config.oauth_models import OAuth
-from mcp_hooks.delivery.guard import is_loopback_host
+from mcp_hooks.net.guard import is_loopback_host
 
 _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
 

@@ -11,8 +11,6 @@ from functools import partial
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery import control
 from mcp_hooks.delivery.backlogs import Backlogs
-from mcp_hooks.delivery.connections import Connections
-from mcp_hooks.delivery.guard import host_of, parse_url
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Endpoint, Subscription, target_of
@@ -20,6 +18,8 @@ from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter
 from mcp_hooks.events.pacing import Pacer
+from mcp_hooks.net.connections import Connections
+from mcp_hooks.net.guard import host_of, parse_url
 from mcp_hooks.operations import access, feed
 from mcp_hooks.operations.holds import Holds
 from mcp_hooks.operations.subscriptions import MAX_PER_CALLER, TooManySubscriptions

@@ -4,11 +4,11 @@ import shlex
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.delivery.guard import host_of, literal_address, parse_url, unwrap, zone
 from mcp_hooks.delivery.publisher import Publisher
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import SubscriptionRequested
+from mcp_hooks.net.guard import host_of, literal_address, parse_url, unwrap, zone
 from mcp_hooks.store import subscriptions
 from mcp_hooks.store.database import Tx
 from mcp_hooks.store.subscriptions import Record

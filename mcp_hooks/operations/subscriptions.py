@@ -11,15 +11,15 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery import control
 from mcp_hooks.delivery.backlogs import Backlogs
-from mcp_hooks.delivery.connections import Connections
 from mcp_hooks.delivery.destinations import FORMATS
-from mcp_hooks.delivery.guard import parse_url
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.ping import Pinger
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Endpoint, Subscription, default_format, derive_keys, target_of
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import Catalogue
+from mcp_hooks.net.connections import Connections
+from mcp_hooks.net.guard import parse_url
 from mcp_hooks.operations import access
 from mcp_hooks.operations.holds import Holds
 from mcp_hooks.operations.views import SubscriptionView, subscription_view

@@ -10,8 +10,8 @@ from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from mcp_hooks.delivery.guard import is_loopback_host
 from mcp_hooks.events.models import SessionStart
+from mcp_hooks.net.guard import is_loopback_host
 from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.server.hooked_server import HookedServer, Prepare

@@ -9,8 +9,8 @@ from starlette.routing import BaseRoute, Route
 
 from mcp_hooks._util import process
 from mcp_hooks._util.logs import log
-from mcp_hooks.delivery.guard import is_loopback_host
 from mcp_hooks.events.models import SessionStart
+from mcp_hooks.net.guard import is_loopback_host
 from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES
 from mcp_hooks.runtime import Runtime

@@ -20,8 +20,8 @@ from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.resource_metadata import metadata_route
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.delivery.guard import is_loopback_host
 from mcp_hooks.events.filters import glob
+from mcp_hooks.net.guard import is_loopback_host
 from mcp_hooks.server.routing import Routes
 from mcp_hooks.server.storage_state import StorageState
 from mcp_hooks.version import __version__

@@ -8,15 +8,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from mcp_hooks.delivery.guard import Guard
-from mcp_hooks.delivery.network import Network
-from mcp_hooks.delivery.network_faults import NetworkFault, cause_of
 from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.delivery.subscription import Endpoint
-from mcp_hooks.delivery.targets import choose_targets
+from mcp_hooks.net.guard import Guard
+from mcp_hooks.net.network import Network
+from mcp_hooks.net.network_faults import NetworkFault, cause_of
+from mcp_hooks.net.targets import choose_targets
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.http_pool import Pool, Response
+    from mcp_hooks.net.http_pool import Pool, Response
 
 _REMEMBER_SECONDS = 5
 _IDLE_SECONDS = 60
@@ -64,7 +64,7 @@ class Connections:
         key = (endpoint.url, trusted, endpoint.loopback, settings.network)
         if (route := self._routes.get(key)) is None:
             # aiohttp is imported late, because it would add a fifth to the time before the server's first answer.
-            from mcp_hooks.delivery.http_pool import Pool
+            from mcp_hooks.net.http_pool import Pool
 
             route = self._routes[key] = _Route(Pool(url, settings.network))
         route.busy_until = now + timeout

@@ -17,10 +17,10 @@ from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
-from mcp_hooks.delivery.guard import host_of
-from mcp_hooks.delivery.network import Network, basic_credentials
-from mcp_hooks.delivery.network_faults import MAX_HEADER_BYTES, MAX_HEADERS, NetworkFault, cause_of, proxy_refusal
-from mcp_hooks.delivery.targets import Target
+from mcp_hooks.net.guard import host_of
+from mcp_hooks.net.network import Network, basic_credentials
+from mcp_hooks.net.network_faults import MAX_HEADER_BYTES, MAX_HEADERS, NetworkFault, cause_of, proxy_refusal
+from mcp_hooks.net.targets import Target
 from mcp_hooks.version import __version__
 
 _LINES_AROUND_HEADERS = 2  # aiohttp's Python parser also counts the status line and the empty line.

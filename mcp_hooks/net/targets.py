@@ -5,7 +5,7 @@ from typing import NamedTuple
 import anyio
 import httpx2
 
-from mcp_hooks.delivery.guard import Guard, host_of, is_loopback_host
+from mcp_hooks.net.guard import Guard, host_of, is_loopback_host
 
 _LOOK_UP_SECONDS = 0.5
 

@@ -1,0 +1,1 @@
+"""Sends HTTP requests, and only to addresses that the guard allows. Start with `connections.py`."""
