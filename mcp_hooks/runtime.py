@@ -59,7 +59,8 @@ from mcp_hooks.operations.logins import Logins
 from mcp_hooks.operations.spent_keys import SpentKeys
 from mcp_hooks.operations.subscriptions import Subscriptions
 from mcp_hooks.operations.tool_changes import ToolChanges
-from mcp_hooks.store import engines, keys
+from mcp_hooks.store.engine import engines
+from mcp_hooks.store.tables import keys
 from mcp_hooks.store.vault import Vault
 
 FLUSH_SECONDS = 1.5

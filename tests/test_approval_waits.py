@@ -12,7 +12,7 @@ from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.outcomes import Denied, StillWaiting
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.store import approvals
+from mcp_hooks.store.tables import approvals
 from tests.support import DEADLINE, eventually
 
 pytestmark = pytest.mark.anyio

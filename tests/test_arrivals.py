@@ -13,7 +13,7 @@ from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.events.models import ToolCall
-from mcp_hooks.store.database import Tx
+from mcp_hooks.store.engine.database import Tx
 from tests.support import eventually
 from tests.support.postgres import connect, query
 from tests.support.project import plain, webhook
@@ -171,7 +171,9 @@ async def test_calls_go_on_while_the_log_is_locked_and_their_events_outlive_a_pr
 async def test_an_event_with_subscribers_is_committed_in_exactly_one_round_trip(
     project, postgres, receiver, lasting_snapshots, monkeypatch
 ):
-    monkeypatch.setattr("mcp_hooks.store.postgres._GATHER_SECONDS", 600)  # Numbering is not what a call waits for.
+    monkeypatch.setattr(
+        "mcp_hooks.store.engine.postgres._GATHER_SECONDS", 600
+    )  # Numbering is not what a call waits for.
     project.configure(webhooks=[webhook(receiver)])
     async with Relay(postgres.port).running() as relay:
         with monkeypatch.context() as relayed:
@@ -237,7 +239,7 @@ async def test_a_copy_counts_unnumbered_events_among_those_that_it_lacks(project
 
 
 async def test_a_server_that_is_too_old_is_refused_before_anything_is_made_in_it(project, monkeypatch):
-    monkeypatch.setattr("mcp_hooks.store.postgres.OLDEST_VERSION", 999)
+    monkeypatch.setattr("mcp_hooks.store.engine.postgres.OLDEST_VERSION", 999)
     with pytest.raises(ConfigError, match=r"runs on PostgreSQL \d\d, and mcp-hooks needs 999 or later"):
         async with project.hooks():
             pass
@@ -247,6 +249,6 @@ async def test_a_server_that_is_too_old_is_refused_before_anything_is_made_in_it
 async def test_a_copy_refuses_a_server_that_is_too_old(project, postgres, monkeypatch):
     async with project.hooks(deliver=False) as hooks:
         await hooks.emit("test.tick")
-    monkeypatch.setattr("mcp_hooks.store.postgres.OLDEST_VERSION", 999)
+    monkeypatch.setattr("mcp_hooks.store.engine.postgres.OLDEST_VERSION", 999)
     with pytest.raises(ConfigError, match="needs 999 or later"):
         await copy(project, postgres.new_database())

@@ -16,8 +16,8 @@ from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ApprovalRequested, ToolCall, ToolError, ToolResult
 from mcp_hooks.events.search_text import SearchText, grams
-from mcp_hooks.store import calls
-from mcp_hooks.store import log as event_log
+from mcp_hooks.store.tables import calls
+from mcp_hooks.store.tables import log as event_log
 from tests.support import eventually
 from tests.support.project import call, plain, refusal
 

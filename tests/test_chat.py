@@ -12,7 +12,7 @@ from mcp_hooks.delivery.destinations import FORMATS
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ApprovalRequested
-from mcp_hooks.store import queue, request_turns
+from mcp_hooks.store.tables import queue, request_turns
 from tests.support import eventually
 from tests.support.project import webhook
 

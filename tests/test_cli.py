@@ -103,8 +103,8 @@ async def test_events_are_filtered_paged_and_followed(project):
 
 
 async def test_the_log_is_searched_and_paged_without_gaps(project_on_each_engine, monkeypatch):
-    monkeypatch.setattr("mcp_hooks.store.search._BLOCK_EVENTS", 4)
-    monkeypatch.setattr("mcp_hooks.store.search._STRIDE", 4)
+    monkeypatch.setattr("mcp_hooks.store.tables.search._BLOCK_EVENTS", 4)
+    monkeypatch.setattr("mcp_hooks.store.tables.search._STRIDE", 4)
     async with project_on_each_engine.hooks() as hooks:
         for n in range(30):
             await hooks.emit(

@@ -10,10 +10,11 @@ import psycopg
 import pytest
 
 from mcp_hooks._util.errors import StoreError
-from mcp_hooks.store import postgres as engine
-from mcp_hooks.store import postgres_watchdog, tickets
-from mcp_hooks.store.availability import UncertainCommitError
-from mcp_hooks.store.database import PATIENT_SECONDS
+from mcp_hooks.store.engine import postgres as engine
+from mcp_hooks.store.engine import postgres_watchdog
+from mcp_hooks.store.engine.availability import UncertainCommitError
+from mcp_hooks.store.engine.database import PATIENT_SECONDS
+from mcp_hooks.store.tables import tickets
 from tests.support import DEADLINE, eventually
 from tests.support.project import plain
 from tests.support.relay import Relay

@@ -13,9 +13,10 @@ from mcp_hooks import config
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.store import calls, memories, statements
 from mcp_hooks.store.bulk import copying
 from mcp_hooks.store.bulk.engines import connect
+from mcp_hooks.store.engine import statements
+from mcp_hooks.store.tables import calls, memories
 from mcp_hooks.transfer import databases, source
 from tests import test_released_database as release
 from tests.support.logs import call_events, event, no_progress, publish

@@ -263,7 +263,7 @@ async def test_a_receiver_that_starts_to_hang_does_not_keep_the_pool_from_anothe
 
 
 async def test_a_lease_is_renewed_while_its_attempt_runs(project, receiver, monkeypatch):
-    monkeypatch.setattr("mcp_hooks.store.queue.LEASE_SECONDS", 2)
+    monkeypatch.setattr("mcp_hooks.store.tables.queue.LEASE_SECONDS", 2)
     monkeypatch.setattr("mcp_hooks.delivery.worker._RENEW_SECONDS", 0.1)
     receiver.answer = receiver.hang
     project.configure(webhooks=[webhook(receiver)])

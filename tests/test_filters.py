@@ -10,7 +10,7 @@ from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import glob
 from mcp_hooks.events.models import ToolCall
-from mcp_hooks.store import queue
+from mcp_hooks.store.tables import queue
 
 pytestmark = pytest.mark.anyio
 

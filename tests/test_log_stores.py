@@ -14,7 +14,7 @@ from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ToolCall
 from mcp_hooks.events.trace_context import parse_traceparent
-from mcp_hooks.store import queue
+from mcp_hooks.store.tables import queue
 from tests.support import eventually
 from tests.support.log_stores import POISON, STORES
 

@@ -6,7 +6,7 @@ import pytest
 
 from mcp_hooks import config
 from mcp_hooks.operations.logins import TOKENS
-from mcp_hooks.store.keys import WrongKey
+from mcp_hooks.store.tables.keys import WrongKey
 from mcp_hooks.transfer import databases
 from tests.support.logs import no_progress
 

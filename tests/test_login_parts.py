@@ -18,7 +18,7 @@ from mcp_hooks.gateway import callback, oauth, signing_in
 from mcp_hooks.gateway.login import Login
 from mcp_hooks.gateway.oauth import _Store
 from mcp_hooks.operations.logins import TOKENS, Wanted
-from mcp_hooks.store import logins
+from mcp_hooks.store.tables import logins
 
 URL = "http://127.0.0.1:9/mcp"
 SECRET = "plain-looking-value"

@@ -11,8 +11,8 @@ import psycopg
 import pytest
 
 from mcp_hooks._util.errors import ConfigError
-from mcp_hooks.store import postgres as postgres_engine
-from mcp_hooks.store import sqlite as sqlite_engine
+from mcp_hooks.store.engine import postgres as postgres_engine
+from mcp_hooks.store.engine import sqlite as sqlite_engine
 from tests.support.project import ROOT
 
 pytestmark = pytest.mark.anyio

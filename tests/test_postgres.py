@@ -9,7 +9,7 @@ from mcp_hooks import config
 from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.filters import Filter
-from mcp_hooks.store.database import Tx
+from mcp_hooks.store.engine.database import Tx
 from tests.support import eventually
 from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import query

@@ -10,7 +10,7 @@ from mcp_hooks import config
 from mcp_hooks._util import process, times
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.gateway.directory import Directory
-from mcp_hooks.store import listings
+from mcp_hooks.store.tables import listings
 from tests.support import eventually
 from tests.support.project import plain
 

@@ -225,7 +225,7 @@ async def test_an_unexpected_error_in_a_commit_costs_no_event_and_the_next_start
         raise RuntimeError("a bug")
 
     with monkeypatch.context() as patch:
-        patch.setattr("mcp_hooks.store.log.append", fail)
+        patch.setattr("mcp_hooks.store.tables.log.append", fail)
         async with project.hooks(deliver=False) as hooks:
             await hooks.emit("test.tick", n=2)
             await hooks.journal.flush()

@@ -10,8 +10,9 @@ import pytest
 from mcp_hooks._util.errors import ConfigError, StoreError
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.store import log, statements
 from mcp_hooks.store.bulk import engines as bulk
+from mcp_hooks.store.engine import statements
+from mcp_hooks.store.tables import log
 from tests.support.agent_reports import fire, shell
 
 pytestmark = pytest.mark.anyio
@@ -140,7 +141,7 @@ async def test_a_process_that_finds_a_newer_format_spills_and_asks_for_a_restart
 
 
 def test_migrations_are_numbered_without_a_gap():
-    names = sorted(path.name for path in Path(statements.__file__).with_name("migrations").glob("*.sql"))
+    names = sorted(path.name for path in Path(statements.__file__).parent.with_name("migrations").glob("*.sql"))
     assert [int(name[:4]) for name in names] == list(range(1, len(names) + 1))
 
 

@@ -9,9 +9,10 @@ from mcp_hooks._util import times
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.agent_firings import Firing, Match
 from mcp_hooks.calls.call import Call
-from mcp_hooks.store import agent_calls, locks
-from mcp_hooks.store.agent_calls import AgentCall
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import agent_calls
+from mcp_hooks.store.tables.agent_calls import AgentCall
 
 _MOST_REMEMBERED = 2000
 _POLL_SECONDS = 0.05

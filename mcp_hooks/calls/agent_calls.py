@@ -26,9 +26,9 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.models import ConversationEnd, ConversationStart
-from mcp_hooks.store import agent_calls, tickets
-from mcp_hooks.store.agent_calls import State
-from mcp_hooks.store.database import Database, storable
+from mcp_hooks.store.engine.database import Database, storable
+from mcp_hooks.store.tables import agent_calls, tickets
+from mcp_hooks.store.tables.agent_calls import State
 from mcp_hooks.store.vault import Vault
 
 _RESERVE_SECONDS = 1.5

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mcp_hooks._util import times
 from mcp_hooks.calls.agent_messages import HookReport
 from mcp_hooks.calls.call import Call
-from mcp_hooks.store.agent_calls import AgentCall
+from mcp_hooks.store.tables.agent_calls import AgentCall
 from mcp_hooks.store.vault import Vault
 
 _SAME_ID_SECONDS = 60

@@ -21,7 +21,7 @@ from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config import Config, LiveConfig
 from mcp_hooks.operations.approval_ledger import GRANTED
 from mcp_hooks.operations.approvals import TAKEN_OVER, Approvals, ApprovalSubject
-from mcp_hooks.store.approvals import Approval
+from mcp_hooks.store.tables.approvals import Approval
 
 
 class WaitingClient(Protocol):

@@ -10,9 +10,10 @@ import anyio
 
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.tasks import Bell
-from mcp_hooks.store import approvals, locks
-from mcp_hooks.store.approvals import Approval
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import Database
+from mcp_hooks.store.tables import approvals
+from mcp_hooks.store.tables.approvals import Approval
 
 _POLL_SECONDS = 0.15
 

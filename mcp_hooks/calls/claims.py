@@ -13,8 +13,9 @@ from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.call import Call, Claim
 from mcp_hooks.calls.outcomes import Admission
-from mcp_hooks.store import agent_calls, locks
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import agent_calls
 from mcp_hooks.store.vault import Vault
 
 LIFE_SECONDS = 120

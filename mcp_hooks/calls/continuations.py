@@ -15,8 +15,8 @@ from typing import Any
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.outcomes import Admission
-from mcp_hooks.store import tickets
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine.database import Database
+from mcp_hooks.store.tables import tickets
 from mcp_hooks.store.vault import Vault
 
 _PREFIX = "mcp-hooks."

@@ -8,8 +8,8 @@ from functools import partial
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.call import Call
 from mcp_hooks.events.filters import glob
-from mcp_hooks.store import conversations
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine.database import Database
+from mcp_hooks.store.tables import conversations
 
 _MOST_CONVERSATIONS = 1000
 _MOST_UNSAVED = 10_000

@@ -8,8 +8,8 @@ from functools import partial
 
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.projects import UNKNOWN, project_of
-from mcp_hooks.store import conversations
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine.database import Database
+from mcp_hooks.store.tables import conversations
 
 _MOST_REMEMBERED = 10_000
 _SAVE_EVERY_SECONDS = 600  # Often enough for retention to spare a conversation that goes on.

@@ -8,8 +8,8 @@ from functools import partial
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.store import conversations
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine.database import Database
+from mcp_hooks.store.tables import conversations
 from mcp_hooks.store.vault import Vault
 
 SILENCE_SECONDS = 30 * 60

@@ -6,8 +6,9 @@ from functools import partial
 
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.decision import Limit
-from mcp_hooks.store import limit_uses, locks
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import limit_uses
 
 
 class Limits:

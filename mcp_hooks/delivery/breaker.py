@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from mcp_hooks._util import times
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.store import breakers, queue
-from mcp_hooks.store.breakers import Breaker
-from mcp_hooks.store.database import Tx
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import breakers, queue
+from mcp_hooks.store.tables.breakers import Breaker
 
 FAILURES_TO_OPEN = 5
 FEW_DELIVERIES = 100

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mcp_hooks.events.event import Event
-from mcp_hooks.store import calls
-from mcp_hooks.store.calls import CallRow
-from mcp_hooks.store.database import Tx, storable
+from mcp_hooks.store.engine.database import Tx, storable
+from mcp_hooks.store.tables import calls
+from mcp_hooks.store.tables.calls import CallRow
 
 _OUTCOMES = ("tool_result", "tool_error")
 _DECISION_AFTER = {"approval_requested": "waiting", "approval_granted": "approved"}

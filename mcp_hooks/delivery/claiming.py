@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from mcp_hooks.delivery import breaker, pacing
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.store import queue
-from mcp_hooks.store.database import Tx
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import queue
+from mcp_hooks.store.tables.deliveries import Delivery
 
 
 class Claimed(NamedTuple):

@@ -8,9 +8,10 @@ from functools import partial
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.logs import log as logger
 from mcp_hooks.delivery import call_rows
-from mcp_hooks.store import calls, locks, log, queue, search
-from mcp_hooks.store.calls import CallRow, IndexPositions
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import calls, log, queue, search
+from mcp_hooks.store.tables.calls import CallRow, IndexPositions
 
 READER_SECONDS = 3.0
 """How long a reader indexes before it answers with what there is."""

@@ -17,8 +17,8 @@ from mcp_hooks.delivery.spill import ANY_DATABASE, Chunk, Spill
 from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import counted
-from mcp_hooks.store import log as event_log
-from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.tables import log as event_log
 
 MAX_EVENTS = 10_000
 MAX_CHARACTERS = 16 * 1024 * 1024

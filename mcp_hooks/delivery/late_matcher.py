@@ -16,8 +16,8 @@ from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.events.pacing import Pacer
-from mcp_hooks.store import queue
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import queue
 
 _LOOK_SECONDS = 0.25
 _IDLE_LOOK_SECONDS = 2

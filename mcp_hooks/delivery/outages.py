@@ -6,8 +6,8 @@ from mcp_hooks._util import times
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import GONE, Subscription
 from mcp_hooks.events.models import SubscriptionFailing, SubscriptionRecovered
-from mcp_hooks.store import breakers, subscriptions
-from mcp_hooks.store.database import Tx
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import breakers, subscriptions
 
 REPORT_AFTER_SECONDS = 30
 

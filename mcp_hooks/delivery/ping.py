@@ -12,9 +12,9 @@ from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import Ping
 from mcp_hooks.net.connections import Connections
-from mcp_hooks.store import log, queue
-from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.tables import log, queue
+from mcp_hooks.store.tables.deliveries import Delivery
 
 
 class Pinger:

@@ -6,8 +6,8 @@ from functools import partial
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.events.event import Event
-from mcp_hooks.store import arrivals, log, queue
-from mcp_hooks.store.database import Tx
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import arrivals, log, queue
 
 AfterCommit = Callable[[Sequence[Event], set[str]], None]
 """Is given the committed events, and the ids of the subscriptions that have new work."""

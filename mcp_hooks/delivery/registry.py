@@ -9,10 +9,10 @@ from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.subscription import GONE, Endpoint, Subscription
 from mcp_hooks.events.callers import OIDC_PREFIX, OPERATOR, Caller
 from mcp_hooks.events.event import Event
-from mcp_hooks.store import keys, log, subscriptions
-from mcp_hooks.store.database import Tx
-from mcp_hooks.store.queue import Matches
-from mcp_hooks.store.subscriptions import Record
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import keys, log, subscriptions
+from mcp_hooks.store.tables.queue import Matches
+from mcp_hooks.store.tables.subscriptions import Record
 from mcp_hooks.store.vault import Vault
 
 _RECENT_SECONDS = 2

@@ -9,9 +9,19 @@ from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settlement import Settlement
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.net.connections import Connections
-from mcp_hooks.store import agent_calls, approvals, calls, conversations, deliveries, log, queue, search, subscriptions
-from mcp_hooks.store.database import Database, Tx
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import (
+    agent_calls,
+    approvals,
+    calls,
+    conversations,
+    deliveries,
+    log,
+    queue,
+    search,
+    subscriptions,
+)
+from mcp_hooks.store.tables.deliveries import Delivery
 
 MAX_BACKLOG = 100_000
 _BATCH = 200

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mcp_hooks.delivery.destinations.base import LONG_SCHEDULE
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import Subscription
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.tables.deliveries import Delivery
 
 
 @dataclass(frozen=True)

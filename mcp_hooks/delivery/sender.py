@@ -13,8 +13,8 @@ from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused
 from mcp_hooks.net.network_faults import NetworkFault
-from mcp_hooks.store import queue
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.tables import queue
+from mcp_hooks.store.tables.deliveries import Delivery
 
 MAX_REPLY_BYTES = 64 * 1024
 

@@ -12,9 +12,9 @@ from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import GONE, Subscription
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import DeliveryFailed
-from mcp_hooks.store import breakers, queue, subscriptions
-from mcp_hooks.store.database import Tx
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import breakers, queue, subscriptions
+from mcp_hooks.store.tables.deliveries import Delivery
 
 MAX_DEAD_LETTERS = 10_000
 _GIVEN_UP_AT_ONCE = 200  # Each one emits an event, and the transaction must stay short.

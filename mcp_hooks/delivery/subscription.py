@@ -21,7 +21,7 @@ from mcp_hooks.events.filters import Filter
 from mcp_hooks.net.guard import parse_url
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import STANDARD_PREFIX
-from mcp_hooks.store.subscriptions import PAUSED_BY_OPERATOR
+from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR
 from mcp_hooks.store.vault import Vault
 
 ROTATION_SECONDS = 24 * 3600

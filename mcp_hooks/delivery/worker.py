@@ -22,9 +22,9 @@ from mcp_hooks.delivery.settlement import Finished, Settlement
 from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.net.connections import Connections
-from mcp_hooks.store import breakers, queue, subscriptions
-from mcp_hooks.store.database import Database, Tx
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import breakers, queue, subscriptions
+from mcp_hooks.store.tables.deliveries import Delivery
 
 SURVEY_SECONDS = 0.5
 _RENEW_SECONDS = queue.LEASE_SECONDS / 4

@@ -9,8 +9,8 @@ from mcp_hooks._util.logs import log
 from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.listings import KINDS
 from mcp_hooks.gateway.upstream import Upstream
-from mcp_hooks.store import listings
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine.database import Database
+from mcp_hooks.store.tables import listings
 from mcp_hooks.store.vault import Vault
 
 _RETRY_SECONDS = 5

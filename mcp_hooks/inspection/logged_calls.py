@@ -6,8 +6,8 @@ from functools import partial
 
 from mcp_hooks.calls.decision import Action
 from mcp_hooks.events.event import Event
-from mcp_hooks.store import log
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import log
 
 _PAGE = 200
 _TYPES = ("tool_call", "tool_result", "tool_error", "approval_granted")

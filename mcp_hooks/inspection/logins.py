@@ -9,7 +9,8 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import Config, LiveConfig
 from mcp_hooks.config.models import ServerEntry
 from mcp_hooks.operations.logins import Logins, LoginState
-from mcp_hooks.store import engines, keys
+from mcp_hooks.store.engine import engines
+from mcp_hooks.store.tables import keys
 from mcp_hooks.store.vault import Vault
 
 

@@ -18,7 +18,7 @@ from mcp_hooks.inspection.logged_calls import call_events, logged_decision
 from mcp_hooks.inspection.survey import Survey, caller_named
 from mcp_hooks.inspection.unknowns import LoggedCall
 from mcp_hooks.redaction.redactor import REDACTED, Hidden
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine.database import Database
 from mcp_hooks.tools.toolbox import LocalRoute
 
 _OTHER_CHECKS = (OWN_FILES_RULE, "http.tokens", "error", "on_tool_change", "plugin")

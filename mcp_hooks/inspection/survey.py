@@ -18,7 +18,7 @@ from mcp_hooks.gateway.change_watch import ChangeWatch
 from mcp_hooks.gateway.listings import TOOLS
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.proxy_server import ProxyServer
-from mcp_hooks.store import keys
+from mcp_hooks.store.tables import keys
 from mcp_hooks.tools.toolbox import LocalRoute
 
 

@@ -4,7 +4,7 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import OPERATOR, Caller
-from mcp_hooks.store.database import Tx
+from mcp_hooks.store.engine.database import Tx
 
 DEFAULT_PAGE = 100
 MAX_PAGE = 1000

@@ -11,10 +11,10 @@ from mcp_hooks.events import models
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.operations.approval_views import step, steps_of
-from mcp_hooks.store import approvals, grants
-from mcp_hooks.store.approvals import Approval
-from mcp_hooks.store.database import Tx
-from mcp_hooks.store.grants import Grant
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import approvals, grants
+from mcp_hooks.store.tables.approvals import Approval
+from mcp_hooks.store.tables.grants import Grant
 
 GRANTED = "granted"
 """The status that only the one call that used an approval sees. Everyone else sees `used`."""

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from mcp_hooks._util import times
-from mcp_hooks.store.approvals import Approval
-from mcp_hooks.store.grants import Grant
+from mcp_hooks.store.tables.approvals import Approval
+from mcp_hooks.store.tables.grants import Grant
 
 View = dict[str, Any]
 

@@ -15,9 +15,10 @@ from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event, EventFactory
 from mcp_hooks.operations.approval_ledger import ApprovalLedger, Claimant
 from mcp_hooks.operations.approval_views import View, grant_view, request_view, status_of, steps_of
-from mcp_hooks.store import approvals, grants, locks
-from mcp_hooks.store.approvals import Approval
-from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx, storable
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx, storable
+from mcp_hooks.store.tables import approvals, grants
+from mcp_hooks.store.tables.approvals import Approval
 from mcp_hooks.store.vault import Vault
 
 _CONTEXT = ("call_id", "conversation_id", "rule", "reason")

@@ -14,10 +14,10 @@ from mcp_hooks.events.search_text import SearchText
 from mcp_hooks.events.summary import counted
 from mcp_hooks.operations import access
 from mcp_hooks.operations.views import event_view
-from mcp_hooks.store import calls, log
-from mcp_hooks.store import search as search_index
-from mcp_hooks.store.calls import TOTALS, CallFilter, CallRow
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import calls, log
+from mcp_hooks.store.tables import search as search_index
+from mcp_hooks.store.tables.calls import TOTALS, CallFilter, CallRow
 
 View = dict[str, Any]
 

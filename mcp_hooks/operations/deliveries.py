@@ -14,9 +14,9 @@ from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.operations import access
 from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, delivery_view
-from mcp_hooks.store import deliveries, log, queue, subscriptions
-from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.tables import deliveries, log, queue, subscriptions
+from mcp_hooks.store.tables.deliveries import Delivery
 
 Page = tuple[list[DeliveryView], str | None]
 """The items, and the cursor of the next page if there is one."""

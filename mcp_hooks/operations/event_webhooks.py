@@ -23,10 +23,10 @@ from mcp_hooks.net.guard import host_of, parse_url
 from mcp_hooks.operations import access, feed
 from mcp_hooks.operations.holds import Holds
 from mcp_hooks.operations.subscriptions import MAX_PER_CALLER, TooManySubscriptions
-from mcp_hooks.store import log, queue, subscriptions
 from mcp_hooks.store.cursors import Cursor
-from mcp_hooks.store.database import Database, Tx
-from mcp_hooks.store.subscriptions import PAUSED_BY_OPERATOR, Record
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import log, queue, subscriptions
+from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR, Record
 
 MAX_REPLAY = 10_000
 """The replay is queued in one transaction, so that the watermark is right from the first delivery."""

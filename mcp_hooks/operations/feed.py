@@ -10,9 +10,9 @@ from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter
 from mcp_hooks.events.pacing import Pacer
-from mcp_hooks.store import log
 from mcp_hooks.store.cursors import Cursor
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import log
 
 _CHUNK = 8  # A chunk is read whole before its size is known, and its events may each be at the size limit.
 _MOST_SCANNED = 5000

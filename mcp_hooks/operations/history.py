@@ -12,8 +12,8 @@ from mcp_hooks.events.event import Event
 from mcp_hooks.events.search_text import SearchText
 from mcp_hooks.operations import access
 from mcp_hooks.operations.views import delivery_status, event_view
-from mcp_hooks.store import deliveries, log, queue, search, subscriptions
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.tables import deliveries, log, queue, search, subscriptions
 
 _CATCH_UP_SECONDS = 0.5
 _ID_LENGTH = 36

@@ -9,9 +9,9 @@ from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import SubscriptionRequested
 from mcp_hooks.net.guard import host_of, literal_address, parse_url, unwrap, zone
-from mcp_hooks.store import subscriptions
-from mcp_hooks.store.database import Tx
-from mcp_hooks.store.subscriptions import Record
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import subscriptions
+from mcp_hooks.store.tables.subscriptions import Record
 
 _LOOPBACK = "(loopback)"
 

@@ -16,8 +16,9 @@ from mcp_hooks._util import times
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.tasks import Bell
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.store import keys, locks, logins
-from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.tables import keys, logins
 from mcp_hooks.store.vault import Vault
 
 TOKENS = "tokens"

@@ -2,8 +2,8 @@
 
 import hashlib
 
-from mcp_hooks.store import tickets
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine.database import Database
+from mcp_hooks.store.tables import tickets
 
 
 class SpentKeys:

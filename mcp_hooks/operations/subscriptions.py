@@ -24,10 +24,10 @@ from mcp_hooks.operations import access
 from mcp_hooks.operations.holds import Holds
 from mcp_hooks.operations.views import SubscriptionView, subscription_view
 from mcp_hooks.signatures import new_secret
-from mcp_hooks.store import breakers, subscriptions
-from mcp_hooks.store.breakers import Breaker
-from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
-from mcp_hooks.store.subscriptions import PAUSED_BY_OPERATOR
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.tables import breakers, subscriptions
+from mcp_hooks.store.tables.breakers import Breaker
+from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR
 
 MAX_PER_CALLER = 100
 MAX_TIMEOUT = 30

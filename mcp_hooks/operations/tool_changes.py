@@ -11,9 +11,10 @@ from mcp_hooks._util.json_text import Json
 from mcp_hooks.delivery.publisher import Publisher
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import ToolChanged
-from mcp_hooks.store import locks, tool_definitions
-from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
-from mcp_hooks.store.tool_definitions import Definition
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.tables import tool_definitions
+from mcp_hooks.store.tables.tool_definitions import Definition
 from mcp_hooks.store.vault import Vault
 
 

@@ -9,9 +9,9 @@ from mcp_hooks.delivery import breaker
 from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
-from mcp_hooks.store.breakers import Breaker
-from mcp_hooks.store.deliveries import Delivery
-from mcp_hooks.store.subscriptions import Record
+from mcp_hooks.store.tables.breakers import Breaker
+from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.store.tables.subscriptions import Record
 
 DeliveryStatus = Literal["pending", "ack", "failed"]
 

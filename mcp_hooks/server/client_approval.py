@@ -20,7 +20,7 @@ from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.sdk_internals import request_channel
-from mcp_hooks.store.approvals import Approval
+from mcp_hooks.store.tables.approvals import Approval
 from mcp_hooks.tools.asking import AskInAnswer
 
 DECIDED_BY = "client"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mcp_hooks.delivery.journal import Journal
-from mcp_hooks.store.database import Database
+from mcp_hooks.store.engine.database import Database
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from mcp_hooks._util import times
 from mcp_hooks.config import Config
 from mcp_hooks.runtime import Runtime
-from mcp_hooks.store import log
 from mcp_hooks.store.bulk import counts
+from mcp_hooks.store.tables import log
 
 Count = Callable[[], Awaitable[int]]
 Follow = Callable[[str, Count, Count], AbstractAsyncContextManager[object]]

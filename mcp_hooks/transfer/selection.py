@@ -9,10 +9,10 @@ from typing import NamedTuple
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.search_text import SearchText
-from mcp_hooks.store import approvals, calls, log, search
-from mcp_hooks.store.approvals import Approval
 from mcp_hooks.store.bulk.connection import Advance, BulkConnection, Progress
-from mcp_hooks.store.calls import CallFilter, CallRow
+from mcp_hooks.store.tables import approvals, calls, log, search
+from mcp_hooks.store.tables.approvals import Approval
+from mcp_hooks.store.tables.calls import CallFilter, CallRow
 
 _EVENTS_A_PAGE = 32
 """Memory must stay small even if every event is at the size limit. So each also leaves its page when it is used."""

@@ -9,10 +9,10 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import Config
 from mcp_hooks.events.summary import counted
 from mcp_hooks.runtime import Runtime
-from mcp_hooks.store import calls
 from mcp_hooks.store.bulk import engine_parts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress
 from mcp_hooks.store.bulk.engines import connect
+from mcp_hooks.store.tables import calls
 
 _INDEX_SECONDS = 0.5
 """How long the indexer works between two reports of progress."""

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from unittest import mock
 
-from mcp_hooks.store.queue import LEASE_SECONDS
+from mcp_hooks.store.tables.queue import LEASE_SECONDS
 from tests.faults import memory, verdict
 from tests.faults.evidence import Evidence
 from tests.faults.faults import Faults

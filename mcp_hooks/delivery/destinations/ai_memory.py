@@ -8,7 +8,7 @@ from mcp_hooks._util.json_text import to_json
 from mcp_hooks.delivery.destinations.base import Manners
 from mcp_hooks.delivery.destinations.signed import SignedWebhook
 from mcp_hooks.events.event import Event
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.tables.deliveries import Delivery
 
 _MEMORY_ACTIONS = ("memory_store", "memory_delete", "memory_promote")
 

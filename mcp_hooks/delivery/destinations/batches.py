@@ -7,7 +7,7 @@ from dataclasses import replace
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.delivery.destinations.base import Destination, Manners
 from mcp_hooks.delivery.outcome import Outcome
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.tables.deliveries import Delivery
 
 MAX_BATCH_BYTES = 1_000_000
 TEMPORARY_STATUSES = frozenset({408, 429, *range(500, 600)})

@@ -8,7 +8,7 @@ from dataclasses import replace
 from mcp_hooks.delivery.destinations.base import Destination, Manners
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.events.event import Event
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.tables.deliveries import Delivery
 
 ZERO_WIDTH_SPACE = "\u200b"
 SUMMARY_WIDTH = 600

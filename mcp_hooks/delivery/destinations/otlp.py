@@ -11,7 +11,7 @@ from mcp_hooks.delivery.destinations import batches, otlp_records
 from mcp_hooks.delivery.destinations.base import Post
 from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.events.event import Event
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
     from mcp_hooks.delivery.subscription import Subscription

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from mcp_hooks import signatures
 from mcp_hooks.delivery.destinations.base import Destination, Manners, Post
 from mcp_hooks.delivery.outcome import Outcome
-from mcp_hooks.store.deliveries import Delivery
+from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
     from mcp_hooks.delivery.subscription import Subscription

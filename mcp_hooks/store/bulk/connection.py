@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from mcp_hooks._util.errors import ConfigError
-from mcp_hooks.store import schema
-from mcp_hooks.store.database import Database, Tx
+from mcp_hooks.store.engine import schema
+from mcp_hooks.store.engine.database import Database, Tx
 
 T = TypeVar("T")
 Values = tuple[Any, ...]

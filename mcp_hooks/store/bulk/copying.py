@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.store import statements
 from mcp_hooks.store.bulk import engine_parts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress, Values, reporting
-from mcp_hooks.store.database import storable
+from mcp_hooks.store.engine import statements
+from mcp_hooks.store.engine.database import storable
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Counts that may read much of the log, and so suit only long commands."""
 
-from mcp_hooks.store import log
-from mcp_hooks.store.database import Tx
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import log
 
 
 def events_between(tx: Tx, after: int, upto: int | None = None) -> int:

@@ -4,9 +4,9 @@ A migration that gives one engine a table, column or free-standing sequence of i
 """
 
 from mcp_hooks.events.event import Event
-from mcp_hooks.store import calls, log, memories, search
 from mcp_hooks.store.bulk import counts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress, reporting
+from mcp_hooks.store.tables import calls, log, memories, search
 
 REBUILT = {"search_blocks", "search_grams", "memory_words", "memories.number", "memories.words", "arrivals"}
 """The tables and columns that `rebuild_indexes` fills, and `arrivals`, which is emptied into the log before a copy."""

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from mcp_hooks.store import engines
 from mcp_hooks.store.bulk.connection import BulkConnection
 from mcp_hooks.store.bulk.sqlite import SqliteConnection
+from mcp_hooks.store.engine import engines
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from psycopg.conninfo import conninfo_to_dict
 
 from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks.store.bulk.connection import BulkConnection, Compaction, Progress, Values, quoted
-from mcp_hooks.store.database import PATIENT_SECONDS, Database
-from mcp_hooks.store.postgres import encoding_fault, refuse_old_server
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database
+from mcp_hooks.store.engine.postgres import encoding_fault, refuse_old_server
 
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 15, "application_name": "mcp-hooks"}
 _OWN_PARAMETERS: dict[str, Any] = {"client_encoding": "UTF8", "application_name": "mcp-hooks-bulk"}

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from mcp_hooks._util.errors import StoreError
-from mcp_hooks.store import checkpoints
 from mcp_hooks.store.bulk.connection import BulkConnection, Compaction, Progress, Values, quoted
-from mcp_hooks.store.database import PATIENT_SECONDS, Database, Tx
+from mcp_hooks.store.engine import checkpoints
+from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
 
 _INSTRUCTIONS_BETWEEN_CALLBACKS = 100_000
 _CACHE_KIB = 16_000

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from mcp_hooks._util.projects import project_of
-from mcp_hooks.store.database import Tx
+from mcp_hooks.store.engine.database import Tx
 
 _SHARED_TYPES = ("memory_", "session_", "plugin_", "server_")
 _PAGE = 500

@@ -8,9 +8,9 @@ from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events import models
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.store import memories
-from mcp_hooks.store.database import Tx
-from mcp_hooks.store.memories import Memory
+from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.store.tables import memories
+from mcp_hooks.store.tables.memories import Memory
 
 LIFETIMES = {"short": 6 * 3600, "mid": 7 * 86400, "long": None}
 _MOST_VERSIONS = 1024

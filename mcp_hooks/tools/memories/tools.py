@@ -16,9 +16,10 @@ from mcp_hooks.delivery.publisher import Publisher
 from mcp_hooks.events.callers import Caller, calling
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.operations.access import page_size
-from mcp_hooks.store import locks, memories
-from mcp_hooks.store.database import Database, Tx, storable
-from mcp_hooks.store.memories import Memory
+from mcp_hooks.store.engine import locks
+from mcp_hooks.store.engine.database import Database, Tx, storable
+from mcp_hooks.store.tables import memories
+from mcp_hooks.store.tables.memories import Memory
 from mcp_hooks.tools.memories import changes
 from mcp_hooks.tools.specs import ADDS, CHANGES, READS, ToolSpec
 
