@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mcp_hooks.delivery.destinations import FORMATS
+from mcp_hooks.destinations import FORMATS
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ApprovalRequested

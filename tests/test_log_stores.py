@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from mcp_hooks.delivery.destinations import FORMATS
-from mcp_hooks.delivery.destinations.batches import MAX_BATCH_BYTES
-from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import Endpoint
+from mcp_hooks.destinations import FORMATS
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.batches import MAX_BATCH_BYTES
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ToolCall

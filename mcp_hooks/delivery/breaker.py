@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mcp_hooks._util import times
-from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import breakers, queue
 from mcp_hooks.store.tables.breakers import Breaker

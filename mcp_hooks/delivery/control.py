@@ -9,8 +9,8 @@ from typing import Any
 
 from mcp_hooks._util.json_text import to_json
 from mcp_hooks.delivery import sender
-from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.signatures import STANDARD
 from mcp_hooks.store.cursors import Cursor

@@ -9,7 +9,7 @@ from mcp_hooks._util.errors import suggest
 from mcp_hooks._util.json_bytes import has_only_finite_numbers
 from mcp_hooks._util.json_text import to_json
 from mcp_hooks._util.rates import RateText
-from mcp_hooks.delivery.destinations import FORMATS
+from mcp_hooks.destinations import FORMATS
 from mcp_hooks.events.filters import MAX_PATTERN, Filter, event_names
 
 _YEAR = 365 * 86400

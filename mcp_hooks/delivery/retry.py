@@ -4,9 +4,9 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_hooks.delivery.destinations.base import LONG_SCHEDULE
-from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.base import LONG_SCHEDULE
 from mcp_hooks.store.tables.deliveries import Delivery
 
 

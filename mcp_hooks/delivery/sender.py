@@ -8,8 +8,8 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
 
-from mcp_hooks.delivery.outcome import MAX_RETRY_AFTER, Outcome
 from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.destinations.attempt_result import MAX_RETRY_AFTER, Outcome
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused
 from mcp_hooks.net.network_faults import NetworkFault

@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.delivery.destinations import FORMATS, MCP_EVENTS
-from mcp_hooks.delivery.destinations.base import Destination
 from mcp_hooks.delivery.options import Options
-from mcp_hooks.delivery.templates import Template
+from mcp_hooks.destinations import FORMATS, MCP_EVENTS
+from mcp_hooks.destinations.base import Destination
+from mcp_hooks.destinations.templates import Template
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.net.guard import parse_url

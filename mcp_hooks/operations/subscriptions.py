@@ -11,11 +11,11 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery import control
 from mcp_hooks.delivery.backlogs import Backlogs
-from mcp_hooks.delivery.destinations import FORMATS
 from mcp_hooks.delivery.options import Options
 from mcp_hooks.delivery.ping import Pinger
 from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.subscription import Endpoint, Subscription, default_format, derive_keys, target_of
+from mcp_hooks.destinations import FORMATS
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.net.connections import Connections

@@ -5,8 +5,8 @@ from typing import Any
 from mcp_hooks import signatures
 from mcp_hooks._util import times
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.delivery.destinations.base import Manners
-from mcp_hooks.delivery.destinations.signed import SignedWebhook
+from mcp_hooks.destinations.base import Manners
+from mcp_hooks.destinations.signed import SignedWebhook
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
 

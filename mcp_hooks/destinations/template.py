@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mcp_hooks import signatures
-from mcp_hooks.delivery.destinations.base import Destination, Manners, Post
-from mcp_hooks.delivery.outcome import Outcome
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.base import Destination, Manners, Post
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcp_hooks.delivery.destinations.base import Destination, Manners
-from mcp_hooks.delivery.outcome import Outcome
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.base import Destination, Manners
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
 

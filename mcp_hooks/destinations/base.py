@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from mcp_hooks import signatures
-from mcp_hooks.delivery.outcome import Outcome
+from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mcp_hooks.delivery.destinations import batches
-from mcp_hooks.delivery.destinations.base import Post, envelope
-from mcp_hooks.delivery.outcome import Outcome
+from mcp_hooks.destinations import batches
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.base import Post, envelope
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from mcp_hooks import signatures
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.delivery.destinations.base import Manners
-from mcp_hooks.delivery.destinations.signed import SignedWebhook
+from mcp_hooks.destinations.base import Manners
+from mcp_hooks.destinations.signed import SignedWebhook
 from mcp_hooks.store.tables.deliveries import Delivery
 
 

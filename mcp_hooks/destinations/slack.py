@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.delivery.destinations.base import Post
-from mcp_hooks.delivery.destinations.chat import (
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.base import Post
+from mcp_hooks.destinations.chat import (
     CHAT_MANNERS,
     SUMMARY_WIDTH,
     ZERO_WIDTH_SPACE,
@@ -15,7 +16,6 @@ from mcp_hooks.delivery.destinations.chat import (
     break_links,
     for_each,
 )
-from mcp_hooks.delivery.outcome import Outcome
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import summarize
 from mcp_hooks.store.tables.deliveries import Delivery

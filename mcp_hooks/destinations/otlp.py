@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from mcp_hooks._util.json_text import Json, to_json
 from mcp_hooks._util.logs import Throttle
-from mcp_hooks.delivery.destinations import batches, otlp_records
-from mcp_hooks.delivery.destinations.base import Post
-from mcp_hooks.delivery.outcome import Outcome
+from mcp_hooks.destinations import batches, otlp_records
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.base import Post
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
 

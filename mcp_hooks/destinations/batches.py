@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import replace
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.delivery.destinations.base import Destination, Manners
-from mcp_hooks.delivery.outcome import Outcome
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.base import Destination, Manners
 from mcp_hooks.store.tables.deliveries import Delivery
 
 MAX_BATCH_BYTES = 1_000_000

@@ -6,9 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mcp_hooks._util.json_text import Json, to_json
-from mcp_hooks.delivery.destinations import batches
-from mcp_hooks.delivery.destinations.base import Post
-from mcp_hooks.delivery.outcome import Outcome
+from mcp_hooks.destinations import batches
+from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.base import Post
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import BUILT_IN, Common
 from mcp_hooks.store.tables.deliveries import Delivery
