@@ -7,9 +7,9 @@ from statistics import median
 
 from benchmarks.bench import PROGRAMS, fill, peak_megabytes, report, tool_call
 from benchmarks.proxies import IN_FLIGHT, UNDER_LOAD, calls
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.store.tables import queue
+from mcp_hooks.subscriptions.options import Options
 from tests.support.pipeline import Pipeline
 from tests.support.project import COMMAND
 

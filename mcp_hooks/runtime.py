@@ -32,10 +32,8 @@ from mcp_hooks.delivery.backlogs import Backlogs
 from mcp_hooks.delivery.emitter import Emitter
 from mcp_hooks.delivery.indexer import Indexer
 from mcp_hooks.delivery.journal import Journal
-from mcp_hooks.delivery.late_matcher import LateMatcher
 from mcp_hooks.delivery.ping import Pinger
 from mcp_hooks.delivery.publisher import Publisher
-from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.retention import Retention
 from mcp_hooks.delivery.settings import DeliverySettings
 from mcp_hooks.delivery.settlement import Settlement
@@ -62,6 +60,8 @@ from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.store.engine import engines
 from mcp_hooks.store.tables import keys
 from mcp_hooks.store.vault import Vault
+from mcp_hooks.subscriptions.late_matcher import LateMatcher
+from mcp_hooks.subscriptions.registry import Registry
 
 FLUSH_SECONDS = 1.5
 

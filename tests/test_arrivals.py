@@ -9,11 +9,11 @@ from contextlib import AsyncExitStack, closing
 import pytest
 
 from mcp_hooks._util.errors import ConfigError, HooksError
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.events.models import ToolCall
 from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.subscriptions.options import Options
 from tests.support import eventually
 from tests.support.postgres import connect, query
 from tests.support.project import plain, webhook
@@ -36,7 +36,7 @@ def project(project_on_postgres):
 @pytest.fixture
 def lasting_snapshots(monkeypatch):
     """A runtime that does not deliver then never hears of another's subscriptions."""
-    monkeypatch.setattr("mcp_hooks.delivery.registry._RECENT_SECONDS", 600)
+    monkeypatch.setattr("mcp_hooks.subscriptions.registry._RECENT_SECONDS", 600)
 
 
 async def test_cursors_replay_and_an_ordered_subscriber_get_each_event_once_in_the_order_of_the_log(

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.subscriptions.options import Options
 from tests.support import eventually
 from tests.support.project import webhook
 from tests.support.receiver import ack

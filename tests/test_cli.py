@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from mcp_hooks import verify
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import Caller
+from mcp_hooks.subscriptions.options import Options
 from tests.support import eventually
 from tests.support.project import SECRET, call, command_line, plain, webhook
 from tests.test_approvals import request

@@ -8,8 +8,8 @@ import httpx2
 import pytest
 from playwright.async_api import expect
 
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.subscriptions.options import Options
 from tests.support import eventually
 from tests.support.project import webhook
 from tests.test_console import GATED, page  # noqa: F401

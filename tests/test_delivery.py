@@ -9,10 +9,10 @@ from standardwebhooks import Webhook
 
 from mcp_hooks import verify
 from mcp_hooks.config import load
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.models import ToolResult
 from mcp_hooks.net.guard import AddressRefused
+from mcp_hooks.subscriptions.options import Options
 from mcp_hooks.version import __version__
 from tests.support import eventually
 from tests.support.project import SECRET, InProcess, webhook
@@ -308,7 +308,7 @@ async def test_rotation_signs_with_both_secrets_for_a_day(project, receiver, mon
         assert Webhook(old["secret"]).verify(post.raw, post.headers) == Webhook(new["secret"]).verify(
             post.raw, post.headers
         )
-        monkeypatch.setattr("mcp_hooks.delivery.subscription.ROTATION_SECONDS", -1)
+        monkeypatch.setattr("mcp_hooks.subscriptions.subscription.ROTATION_SECONDS", -1)
         newest = await hooks.subscriptions.update(ANN, old["id"], rotate_secret=True)
         await emit(hooks)
         post = (await receiver.wait(2))[1]

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import glob
 from mcp_hooks.events.models import ToolCall
 from mcp_hooks.store.tables import queue
+from mcp_hooks.subscriptions.options import Options
 
 pytestmark = pytest.mark.anyio
 

@@ -9,10 +9,10 @@ import pytest
 from mcp_types import ElicitResult
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import custom_type
 from mcp_hooks.signatures import STANDARD
+from mcp_hooks.subscriptions.options import Options
 from tests.support import eventually
 from tests.support.modern import META, ask
 from tests.support.project import SECRET, call, refusal

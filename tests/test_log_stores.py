@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from mcp_hooks.delivery.subscription import Endpoint
 from mcp_hooks.destinations import FORMATS
 from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.destinations.batches import MAX_BATCH_BYTES
@@ -15,6 +14,7 @@ from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ToolCall
 from mcp_hooks.events.trace_context import parse_traceparent
 from mcp_hooks.store.tables import queue
+from mcp_hooks.subscriptions.subscription import Endpoint
 from tests.support import eventually
 from tests.support.log_stores import POISON, STORES
 

@@ -5,10 +5,10 @@ import pytest
 from standardwebhooks import Webhook
 
 from mcp_hooks._util import times
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.signatures import STANDARD, new_secret
 from mcp_hooks.store import cursors
+from mcp_hooks.subscriptions.options import Options
 from tests.support import eventually
 from tests.support.project import SECRET, plain
 from tests.support.receiver import ack

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from mcp_hooks._util.projects import project_of
 from mcp_hooks._util.user_config import user_config_file
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import custom_type
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.signatures import STANDARD
+from mcp_hooks.subscriptions.options import Options
 from tests.support import agent_payloads, eventually
 from tests.support.agent_reports import fire, mcp, shell
 from tests.support.daemons import Daemons

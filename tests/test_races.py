@@ -10,11 +10,11 @@ import pytest
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.outcomes import Admission, StillWaiting
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import OPERATOR, Caller, current_caller
 from mcp_hooks.operations.subscriptions import TooManySubscriptions
 from mcp_hooks.signatures import STANDARD
 from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.subscriptions.options import Options
 from mcp_hooks.tools.memories.tools import MemoryTools
 from tests.support import eventually
 from tests.support.agent_reports import fire, mcp, shell

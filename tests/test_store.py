@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from mcp_hooks._util.errors import ConfigError, StoreError
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store.bulk import engines as bulk
 from mcp_hooks.store.engine import statements
 from mcp_hooks.store.tables import log
+from mcp_hooks.subscriptions.options import Options
 from tests.support.agent_reports import fire, shell
 
 pytestmark = pytest.mark.anyio

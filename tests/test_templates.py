@@ -10,11 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from mcp_hooks import verify
 from mcp_hooks.config import load
-from mcp_hooks.delivery.options import CallersFormatName
 from mcp_hooks.destinations.templates import Template
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ToolError
+from mcp_hooks.subscriptions.options import CallersFormatName
 from tests.support.project import ROOT, SECRET, webhook
 
 pytestmark = pytest.mark.anyio

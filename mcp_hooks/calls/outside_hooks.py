@@ -17,12 +17,12 @@ from mcp_hooks.calls.recorder import shown_name
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.rule_models import Hook
 from mcp_hooks.delivery.sender import MAX_REPLY_BYTES
-from mcp_hooks.delivery.subscription import Endpoint
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused
 from mcp_hooks.net.network_faults import NetworkFault
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import STANDARD
+from mcp_hooks.subscriptions.subscription import Endpoint
 
 
 class HookFormat(Protocol):

@@ -7,7 +7,7 @@ from typing import TypeVar
 from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.config.models import ServerEntry, Settings
 from mcp_hooks.config.settings import Config, EntryName, Problem
-from mcp_hooks.delivery.subscription import Subscription
+from mcp_hooks.subscriptions.subscription import Subscription
 
 Entry = TypeVar("Entry")
 

@@ -33,9 +33,9 @@ from mcp_hooks.config.field_types import (
 from mcp_hooks.config.oauth_models import OAuth
 from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.config.rule_models import Names, Rule, read_rules
-from mcp_hooks.delivery.options import Options, Seconds
 from mcp_hooks.events.callers import OIDC_PREFIX
 from mcp_hooks.net.guard import is_loopback_host
+from mcp_hooks.subscriptions.options import Options, Seconds
 
 
 def _host(text: str) -> str:

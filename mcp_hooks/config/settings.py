@@ -13,12 +13,12 @@ from mcp_hooks.config.models import ServerEntry, Settings
 from mcp_hooks.config.rule_models import Rule
 from mcp_hooks.config.server_limits import limit_rules
 from mcp_hooks.config.stamps import Stamps
-from mcp_hooks.delivery.registry import Declarations
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.net.guard import Guard
 from mcp_hooks.net.network import Network
 from mcp_hooks.redaction.redactor import Redactor
+from mcp_hooks.subscriptions.registry import Declarations
+from mcp_hooks.subscriptions.subscription import Subscription
 
 ANONYMOUS = "anonymous"
 """The credential of an HTTP caller while the config has no tokens."""

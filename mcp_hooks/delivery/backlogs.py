@@ -3,12 +3,12 @@
 from functools import partial
 
 from mcp_hooks._util import times
-from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.tables import deliveries, queue, subscriptions
 from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR
+from mcp_hooks.subscriptions.registry import Registry
 
 
 class Backlogs:

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mcp_hooks._util import times
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import breakers, queue
 from mcp_hooks.store.tables.breakers import Breaker
+from mcp_hooks.subscriptions.subscription import Subscription
 
 FAILURES_TO_OPEN = 5
 FEW_DELIVERIES = 100

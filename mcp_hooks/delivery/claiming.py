@@ -4,10 +4,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from mcp_hooks.delivery import breaker, pacing
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import queue
 from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.subscriptions.subscription import Subscription
 
 
 class Claimed(NamedTuple):

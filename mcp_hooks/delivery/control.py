@@ -9,11 +9,11 @@ from typing import Any
 
 from mcp_hooks._util.json_text import to_json
 from mcp_hooks.delivery import sender
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.signatures import STANDARD
 from mcp_hooks.store.cursors import Cursor
+from mcp_hooks.subscriptions.subscription import Subscription
 
 NOT_FOUND, FORBIDDEN, EXHAUSTED, UNSUPPORTED, ENDPOINT_ERROR = range(-32023, -32028, -1)
 

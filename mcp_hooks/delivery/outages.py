@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from mcp_hooks._util import times
-from mcp_hooks.delivery.subscription import GONE, Subscription
 from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.events.models import SubscriptionFailing, SubscriptionRecovered
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import breakers, subscriptions
+from mcp_hooks.subscriptions.subscription import GONE, Subscription
 
 REPORT_AFTER_SECONDS = 30
 

@@ -2,9 +2,9 @@
 
 from mcp_hooks._util import times
 from mcp_hooks._util.rates import parse_rate
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import request_turns
+from mcp_hooks.subscriptions.subscription import Subscription
 
 # A high limit could not be reached with a transaction for each request, so one turn covers this much time.
 _TURN_SECONDS = 0.05

@@ -5,7 +5,6 @@ from functools import partial
 
 from mcp_hooks.delivery import sender
 from mcp_hooks.delivery.settlement import Finished, Settlement
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.events.callers import Caller
@@ -15,6 +14,7 @@ from mcp_hooks.net.connections import Connections
 from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.tables import log, queue
 from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.subscriptions.subscription import Subscription
 
 
 class Pinger:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import arrivals, log, queue
+from mcp_hooks.subscriptions.registry import Registry
 
 AfterCommit = Callable[[Sequence[Event], set[str]], None]
 """Is given the committed events, and the ids of the subscriptions that have new work."""

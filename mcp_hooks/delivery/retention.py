@@ -5,9 +5,7 @@ from functools import partial
 
 from mcp_hooks._util import times
 from mcp_hooks.delivery import control
-from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settlement import Settlement
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.store.engine.database import Database, Tx
 from mcp_hooks.store.tables import (
@@ -22,6 +20,8 @@ from mcp_hooks.store.tables import (
     subscriptions,
 )
 from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.subscriptions.registry import Registry
+from mcp_hooks.subscriptions.subscription import Subscription
 
 MAX_BACKLOG = 100_000
 _BATCH = 200

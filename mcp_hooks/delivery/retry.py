@@ -4,10 +4,10 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.destinations.base import LONG_SCHEDULE
 from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.subscriptions.subscription import Subscription
 
 
 @dataclass(frozen=True)

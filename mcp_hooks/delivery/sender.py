@@ -8,13 +8,13 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
 
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.destinations.attempt_result import MAX_RETRY_AFTER, Outcome
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused
 from mcp_hooks.net.network_faults import NetworkFault
 from mcp_hooks.store.tables import queue
 from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.subscriptions.subscription import Subscription
 
 MAX_REPLY_BYTES = 64 * 1024
 

@@ -8,13 +8,13 @@ from mcp_hooks._util import times
 from mcp_hooks._util.logs import Throttle
 from mcp_hooks.delivery import breaker, outages, retry
 from mcp_hooks.delivery.journal import Publish
-from mcp_hooks.delivery.subscription import GONE, Subscription
 from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import DeliveryFailed
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import breakers, queue, subscriptions
 from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.subscriptions.subscription import GONE, Subscription
 
 MAX_DEAD_LETTERS = 10_000
 _GIVEN_UP_AT_ONCE = 200  # Each one emits an event, and the transaction must stay short.

@@ -15,16 +15,16 @@ from mcp_hooks._util.tasks import Bell, Tasks, until_beat
 from mcp_hooks.delivery import breaker, outages, pacing, sender
 from mcp_hooks.delivery.claiming import Claimed, claim
 from mcp_hooks.delivery.lanes import Lane, rest_after, share
-from mcp_hooks.delivery.registry import Registry
 from mcp_hooks.delivery.settings import CurrentSettings
 from mcp_hooks.delivery.settlement import Finished, Settlement
 from mcp_hooks.delivery.stats import Stats
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.destinations.attempt_result import Outcome
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.store.engine.database import Database, Tx
 from mcp_hooks.store.tables import breakers, queue, subscriptions
 from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.subscriptions.registry import Registry
+from mcp_hooks.subscriptions.subscription import Subscription
 
 SURVEY_SECONDS = 0.5
 _RENEW_SECONDS = queue.LEASE_SECONDS / 4

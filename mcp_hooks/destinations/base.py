@@ -11,7 +11,7 @@ from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.subscription import Subscription
+    from mcp_hooks.subscriptions.subscription import Subscription
 
 LONG_SCHEDULE = (0.5, 1, 5, 30, 120, 600, 1800, 3600, 7200, 18000, 36000, 36000)
 

@@ -22,7 +22,7 @@ from mcp_hooks.events.summary import summarize
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.subscription import Subscription
+    from mcp_hooks.subscriptions.subscription import Subscription
 
 # Headings, lists and quotes need the start of a line, where event data never is.
 _MARKDOWN = re.compile(r"[\\*_~`|\[\]<>]")

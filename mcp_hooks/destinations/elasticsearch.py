@@ -14,7 +14,7 @@ from mcp_hooks.events.models import BUILT_IN, Common
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.subscription import Subscription
+    from mcp_hooks.subscriptions.subscription import Subscription
 
 _HEADERS = {"Content-Type": "application/x-ndjson"}
 # A whole reply describes each error at length, and could be larger than what the sender reads.

@@ -14,7 +14,7 @@ from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.subscription import Subscription
+    from mcp_hooks.subscriptions.subscription import Subscription
 
 _RETRYABLE_STATUSES = (429, 502, 503, 504)
 _RESOURCE = {"attributes": otlp_records.attributes({"service.name": "mcp-hooks"})}

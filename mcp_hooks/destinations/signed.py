@@ -11,7 +11,7 @@ from mcp_hooks.destinations.base import Destination, Manners, Post
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.subscription import Subscription
+    from mcp_hooks.subscriptions.subscription import Subscription
 
 _HOW_TO_ACK = 'Answer 2xx with {"status":"ack","correlation_id":<the one sent>}, or set require_ack: false.'
 

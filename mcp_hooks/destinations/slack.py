@@ -21,7 +21,7 @@ from mcp_hooks.events.summary import summarize
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.subscription import Subscription
+    from mcp_hooks.subscriptions.subscription import Subscription
 
 # Slack has no escape for these markers, so a character that looks the same takes the place of one that opens a span.
 _LOOK_ALIKES = str.maketrans({"*": "\u2217", "~": "\u223c", "`": "\u02cb", "_": "\u02cd"})

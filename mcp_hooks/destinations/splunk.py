@@ -11,7 +11,7 @@ from mcp_hooks.destinations.base import Post, envelope
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.subscription import Subscription
+    from mcp_hooks.subscriptions.subscription import Subscription
 
 _ACCEPTED_CODES = (0, 24, 25)  # The last two also warn that a queue is nearly full.
 # These codes come with a 400 that no event caused, so halving the batch would only repeat it.

@@ -10,7 +10,7 @@ from mcp_hooks.destinations.base import Destination, Manners, Post
 from mcp_hooks.store.tables.deliveries import Delivery
 
 if TYPE_CHECKING:
-    from mcp_hooks.delivery.subscription import Subscription
+    from mcp_hooks.subscriptions.subscription import Subscription
 
 
 class Templated(Destination):

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mcp_hooks.delivery.settings import CurrentSettings
-from mcp_hooks.delivery.subscription import Endpoint
 from mcp_hooks.net.guard import Guard
 from mcp_hooks.net.network import Network
 from mcp_hooks.net.network_faults import NetworkFault, cause_of
 from mcp_hooks.net.targets import choose_targets
+from mcp_hooks.subscriptions.subscription import Endpoint
 
 if TYPE_CHECKING:
     from mcp_hooks.net.http_pool import Pool, Response

@@ -1,10 +1,10 @@
 """Which subscriptions a caller may see and change. Another caller's subscription appears not to exist."""
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.delivery.registry import Registry
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.store.engine.database import Tx
+from mcp_hooks.subscriptions.registry import Registry
+from mcp_hooks.subscriptions.subscription import Subscription
 
 DEFAULT_PAGE = 100
 MAX_PAGE = 1000

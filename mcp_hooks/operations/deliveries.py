@@ -9,14 +9,14 @@ from typing import Any
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery.backlogs import Backlogs
-from mcp_hooks.delivery.registry import Registry
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.operations import access
 from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, delivery_view
 from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.tables import deliveries, log, queue, subscriptions
 from mcp_hooks.store.tables.deliveries import Delivery
+from mcp_hooks.subscriptions.registry import Registry
+from mcp_hooks.subscriptions.subscription import Subscription
 
 Page = tuple[list[DeliveryView], str | None]
 """The items, and the cursor of the next page if there is one."""

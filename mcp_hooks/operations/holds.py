@@ -5,13 +5,13 @@ import shlex
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.publisher import Publisher
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import SubscriptionRequested
 from mcp_hooks.net.guard import host_of, literal_address, parse_url, unwrap, zone
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import subscriptions
 from mcp_hooks.store.tables.subscriptions import Record
+from mcp_hooks.subscriptions.subscription import Subscription
 
 _LOOPBACK = "(loopback)"
 

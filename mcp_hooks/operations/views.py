@@ -6,12 +6,12 @@ from typing_extensions import TypedDict
 
 from mcp_hooks._util import times
 from mcp_hooks.delivery import breaker
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.breakers import Breaker
 from mcp_hooks.store.tables.deliveries import Delivery
 from mcp_hooks.store.tables.subscriptions import Record
+from mcp_hooks.subscriptions.subscription import Subscription
 
 DeliveryStatus = Literal["pending", "ack", "failed"]
 

@@ -17,7 +17,6 @@ from mcp_hooks._util.json_text import Json
 from mcp_hooks.auth.identity import caller_of, is_authenticated
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery import control
-from mcp_hooks.delivery.subscription import PausedByOperator
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.filters import event_names, is_glob
 from mcp_hooks.operations import event_webhooks
@@ -30,6 +29,7 @@ from mcp_hooks.protocol.sdk_internals import request_channel
 from mcp_hooks.server import events_requests as requests
 from mcp_hooks.signatures import STANDARD
 from mcp_hooks.store.cursors import Cursor
+from mcp_hooks.subscriptions.subscription import PausedByOperator
 
 IDENTIFIER = "io.modelcontextprotocol/events"
 

@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from mcp_hooks._util import times
-from mcp_hooks.delivery.options import Match, Options, Pattern
 from mcp_hooks.store import cursors
+from mcp_hooks.subscriptions.options import Match, Options, Pattern
 
 Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _DAY_MS = 86_400_000

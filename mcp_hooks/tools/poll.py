@@ -8,7 +8,6 @@ from typing_extensions import TypedDict
 
 from mcp_hooks._util import times
 from mcp_hooks._util.globs import Steps
-from mcp_hooks.delivery.options import Match
 from mcp_hooks.events.callers import calling
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.filters import Filter, event_names
@@ -17,6 +16,7 @@ from mcp_hooks.operations.access import page_size
 from mcp_hooks.operations.feed import Feed
 from mcp_hooks.operations.views import EventView, event_view
 from mcp_hooks.store import cursors
+from mcp_hooks.subscriptions.options import Match
 from mcp_hooks.tools.specs import READS, ToolSpec
 
 

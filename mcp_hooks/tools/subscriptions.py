@@ -7,7 +7,6 @@ from typing_extensions import TypedDict
 
 from mcp_hooks._util.errors import HooksError, explain
 from mcp_hooks.calls.private_arguments import hide_urls
-from mcp_hooks.delivery.options import CallersFormatName, Options
 from mcp_hooks.events.callers import calling
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.models import BUILT_IN
@@ -15,6 +14,7 @@ from mcp_hooks.operations.access import page_size
 from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.subscriptions import Subscriptions, TestResult
 from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, SubscriptionView
+from mcp_hooks.subscriptions.options import CallersFormatName, Options
 from mcp_hooks.tools.asking import current_ask_user
 from mcp_hooks.tools.specs import CHANGES, READS, SENDS, ToolSpec
 

@@ -4,9 +4,6 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from mcp_hooks.delivery.matching import Index, may_receive
-from mcp_hooks.delivery.options import Options
-from mcp_hooks.delivery.subscription import GONE, Endpoint, Subscription
 from mcp_hooks.events.callers import OIDC_PREFIX, OPERATOR, Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Tx
@@ -14,6 +11,9 @@ from mcp_hooks.store.tables import keys, log, subscriptions
 from mcp_hooks.store.tables.queue import Matches
 from mcp_hooks.store.tables.subscriptions import Record
 from mcp_hooks.store.vault import Vault
+from mcp_hooks.subscriptions.matching import Index, may_receive
+from mcp_hooks.subscriptions.options import Options
+from mcp_hooks.subscriptions.subscription import GONE, Endpoint, Subscription
 
 _RECENT_SECONDS = 2
 _NOT_ALLOWED_YET = "the operator has not allowed it yet"

@@ -12,7 +12,6 @@ from pydantic import TypeAdapter
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.delivery.options import Options
 from mcp_hooks.destinations import FORMATS, MCP_EVENTS
 from mcp_hooks.destinations.base import Destination
 from mcp_hooks.destinations.templates import Template
@@ -23,6 +22,7 @@ from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import STANDARD_PREFIX
 from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR
 from mcp_hooks.store.vault import Vault
+from mcp_hooks.subscriptions.options import Options
 
 ROTATION_SECONDS = 24 * 3600
 GONE = "the receiver answered 410 Gone"

@@ -11,13 +11,13 @@ import anyio
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.globs import Steps
 from mcp_hooks._util.tasks import until_beat
-from mcp_hooks.delivery.matching import may_receive
-from mcp_hooks.delivery.registry import Registry
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.events.pacing import Pacer
 from mcp_hooks.store.engine.database import Database, Tx
 from mcp_hooks.store.tables import queue
+from mcp_hooks.subscriptions.matching import may_receive
+from mcp_hooks.subscriptions.registry import Registry
+from mcp_hooks.subscriptions.subscription import Subscription
 
 _LOOK_SECONDS = 0.25
 _IDLE_LOOK_SECONDS = 2

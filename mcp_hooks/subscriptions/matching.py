@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from mcp_hooks._util.globs import SCAN_COST
-from mcp_hooks.delivery.subscription import Subscription
 from mcp_hooks.events.callers import OPERATOR_OWNER
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, field_text
 from mcp_hooks.store.tables.queue import Matches
+from mcp_hooks.subscriptions.subscription import Subscription
 
 _ABOUT_A_SUBSCRIPTION = ("delivery_failed", "subscription_failing", "subscription_recovered")
 _INDEX_BUDGET = 10 * BUDGET  # An index is built once for each event type, so it may cost more than an event.
