@@ -29,21 +29,21 @@ from mcp_hooks.calls.results import ResultRedactor
 from mcp_hooks.config import Config, LiveConfig
 from mcp_hooks.config.watcher import ConfigWatcher
 from mcp_hooks.delivery.backlogs import Backlogs
-from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.delivery.indexer import Indexer
-from mcp_hooks.delivery.journal import Journal
 from mcp_hooks.delivery.ping import Pinger
-from mcp_hooks.delivery.publisher import Publisher
 from mcp_hooks.delivery.retention import Retention
-from mcp_hooks.delivery.settings import DeliverySettings
 from mcp_hooks.delivery.settlement import Settlement
-from mcp_hooks.delivery.spill import Spill, folder_for
-from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.delivery.worker import Worker
+from mcp_hooks.eventlog.emitter import Emitter
+from mcp_hooks.eventlog.indexer import Indexer
+from mcp_hooks.eventlog.journal import Journal
+from mcp_hooks.eventlog.publisher import Publisher
+from mcp_hooks.eventlog.settings import DeliverySettings
+from mcp_hooks.eventlog.spill import Spill, folder_for
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.event import Event, EventFactory
 from mcp_hooks.events.listeners import Listeners
-from mcp_hooks.events.pacing import Pacer
+from mcp_hooks.events.stats import Stats
+from mcp_hooks.events.time_slices import Pacer
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.bundle import Operations

@@ -11,7 +11,8 @@ from mcp import MCPError
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.delivery import indexer, stats
+from mcp_hooks.eventlog import indexer
+from mcp_hooks.events import stats
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ApprovalRequested, ToolCall, ToolError, ToolResult

@@ -136,7 +136,7 @@ async def test_a_full_disk_fails_no_call_and_loses_no_event(project, receiver):
 async def test_events_that_neither_the_disk_nor_the_buffer_takes_are_dropped_counted_and_logged(
     project, monkeypatch, caplog
 ):
-    monkeypatch.setattr("mcp_hooks.delivery.journal.MAX_EVENTS", 3)
+    monkeypatch.setattr("mcp_hooks.eventlog.journal.MAX_EVENTS", 3)
     async with project.hooks() as hooks:
         hooks.spill.folder.write_text("A file is in the way.")
         with project.sqlite() as other:

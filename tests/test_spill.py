@@ -12,7 +12,7 @@ import pytest
 
 from mcp_hooks import config
 from mcp_hooks._util.errors import StoreError
-from mcp_hooks.delivery import spill
+from mcp_hooks.eventlog import spill
 from mcp_hooks.events.callers import Caller
 from tests.support import eventually
 from tests.support.project import InProcess, plain, webhook
@@ -137,7 +137,7 @@ async def test_two_processes_at_once_take_in_each_event_once_and_before_their_ow
 
 
 async def test_an_idle_process_takes_in_what_a_neighbour_spills(project, monkeypatch):
-    monkeypatch.setattr("mcp_hooks.delivery.journal._LOOK_SECONDS", 0.02)
+    monkeypatch.setattr("mcp_hooks.eventlog.journal._LOOK_SECONDS", 0.02)
     async with project.hooks(deliver=False):
         await leave_spilled(project, [0])
         await eventually(lambda: logged(project) == [0])

@@ -15,7 +15,7 @@ from mcp_hooks.config import Config, LiveConfig
 from mcp_hooks.config.models import Http
 from mcp_hooks.config.oidc_models import Oidc
 from mcp_hooks.config.settings import ANONYMOUS
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 
 if TYPE_CHECKING:
     from mcp_hooks.auth.provider_keys import ProviderKeys

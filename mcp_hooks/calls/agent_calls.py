@@ -23,7 +23,7 @@ from mcp_hooks.calls.lifecycle import Lifecycle, Passage
 from mcp_hooks.calls.outcomes import Admission, Cancelled, Denied, Returned, StillWaiting
 from mcp_hooks.calls.rules.path_spellings import DRIVE, LONGEST_PATH
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.models import ConversationEnd, ConversationStart
 from mcp_hooks.store.engine.database import Database, storable

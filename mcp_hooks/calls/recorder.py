@@ -11,7 +11,7 @@ from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.outcomes import Admission, AskedForInput, Cancelled, Denied, Outcome, Returned, StillWaiting, Threw
 from mcp_hooks.calls.results import is_listed, recorded_copy
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import ToolCall, ToolError, ToolResult
 from mcp_hooks.events.trace_context import parse_traceparent
 from mcp_hooks.redaction.redactor import Redactor

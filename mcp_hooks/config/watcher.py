@@ -10,7 +10,7 @@ from mcp_hooks.config.live import LiveConfig
 from mcp_hooks.config.loader import load
 from mcp_hooks.config.settings import Problem
 from mcp_hooks.config.stamps import stamps_of
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import ConfigRejected, ConfigReloaded
 
 _LOOK_SECONDS = 0.25

@@ -17,7 +17,7 @@ from mcp_hooks.daemon import answers, messages
 from mcp_hooks.daemon.address import is_same_user
 from mcp_hooks.daemon.messages import HookFailed, Request
 from mcp_hooks.daemon.seat import Seat
-from mcp_hooks.delivery.journal import Journal
+from mcp_hooks.eventlog.journal import Journal
 from mcp_hooks.runtime import Runtime
 
 _IDLE_SECONDS = 600

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from mcp_hooks._util import times
 from mcp_hooks._util.logs import Throttle
 from mcp_hooks.delivery import breaker, outages, retry
-from mcp_hooks.delivery.journal import Publish
 from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.eventlog.journal import Publish
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import DeliveryFailed
 from mcp_hooks.store.engine.database import Tx

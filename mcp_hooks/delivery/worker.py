@@ -12,13 +12,13 @@ from functools import partial
 from mcp_hooks._util.errors import StoreError, describe
 from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks._util.tasks import Bell, Tasks, until_beat
-from mcp_hooks.delivery import breaker, outages, pacing, sender
-from mcp_hooks.delivery.claiming import Claimed, claim
+from mcp_hooks.delivery import breaker, outages, rate_limit, sender
 from mcp_hooks.delivery.lanes import Lane, rest_after, share
-from mcp_hooks.delivery.settings import CurrentSettings
+from mcp_hooks.delivery.leasing import Claimed, claim
 from mcp_hooks.delivery.settlement import Finished, Settlement
-from mcp_hooks.delivery.stats import Stats
 from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.eventlog.settings import CurrentSettings
+from mcp_hooks.events.stats import Stats
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.store.engine.database import Database, Tx
 from mcp_hooks.store.tables import breakers, queue, subscriptions
@@ -265,10 +265,10 @@ class Worker:
         paced_until = 0.0
         for subscription in (known[row["id"]] for row in queue.backlogs(tx)):
             due_at = breaker.next_due(tx, subscription) if subscription.sendable else None
-            turn_at = pacing.allowed_at(tx, subscription, due_at)
+            turn_at = rate_limit.allowed_at(tx, subscription, due_at)
             if due_at is not None and turn_at is not None:
                 due[subscription.id] = turn_at
-                if pacing.is_worth_waiting(due_at, turn_at):
+                if rate_limit.is_worth_waiting(due_at, turn_at):
                     paced_until = max(paced_until, turn_at)
         self._paced_until = paced_until
         return due

@@ -17,7 +17,7 @@ from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.outcomes import Ran
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models import ServerEntry
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.gateway import greeting
 from mcp_hooks.gateway.change_watch import ChangeWatch
 from mcp_hooks.gateway.clients import Client, Clients

@@ -10,7 +10,7 @@ import anyio
 
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
 from mcp_hooks.config.models import ServerEntry
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import ServerDisconnected
 from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.link import Hello

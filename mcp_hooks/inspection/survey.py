@@ -11,8 +11,8 @@ from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.config import Config
-from mcp_hooks.delivery.emitter import Emitter
-from mcp_hooks.delivery.settings import DeliverySettings
+from mcp_hooks.eventlog.emitter import Emitter
+from mcp_hooks.eventlog.settings import DeliverySettings
 from mcp_hooks.events.callers import LOCAL, Caller
 from mcp_hooks.gateway.change_watch import ChangeWatch
 from mcp_hooks.gateway.listings import TOOLS

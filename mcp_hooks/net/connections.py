@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from mcp_hooks.delivery.settings import CurrentSettings
+from mcp_hooks.eventlog.settings import CurrentSettings
 from mcp_hooks.net.guard import Guard
 from mcp_hooks.net.network import Network
 from mcp_hooks.net.network_faults import NetworkFault, cause_of

@@ -9,7 +9,7 @@ from typing import Any
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.delivery.publisher import Publisher
+from mcp_hooks.eventlog.publisher import Publisher
 from mcp_hooks.events import models
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event, EventFactory

@@ -14,7 +14,7 @@ from mcp_hooks.delivery.backlogs import Backlogs
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter
-from mcp_hooks.events.pacing import Pacer
+from mcp_hooks.events.time_slices import Pacer
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import host_of, parse_url
 from mcp_hooks.operations import access, feed

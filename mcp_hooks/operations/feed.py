@@ -9,7 +9,7 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter
-from mcp_hooks.events.pacing import Pacer
+from mcp_hooks.events.time_slices import Pacer
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.engine.database import Database, Tx
 from mcp_hooks.store.tables import log

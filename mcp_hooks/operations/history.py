@@ -7,7 +7,7 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.delivery.indexer import Indexer
+from mcp_hooks.eventlog.indexer import Indexer
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.search_text import SearchText
 from mcp_hooks.operations import access

@@ -4,7 +4,7 @@ import shlex
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.delivery.publisher import Publisher
+from mcp_hooks.eventlog.publisher import Publisher
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import SubscriptionRequested
 from mcp_hooks.net.guard import host_of, literal_address, parse_url, unwrap, zone

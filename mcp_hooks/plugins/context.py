@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 from pydantic import BaseModel
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.catalogue import Catalogue, EventType, custom_type
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import Filter, event_names

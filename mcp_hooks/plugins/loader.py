@@ -9,7 +9,7 @@ from mcp_hooks._util.errors import HooksError, describe
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import call_user_function
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.listeners import Listeners
 from mcp_hooks.events.models import PluginLoaded, PluginLoadError, PluginUnloaded

@@ -13,8 +13,8 @@ from starlette.routing import Route
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.rejections import Rejected
-from mcp_hooks.delivery.stats import LATENCY_BOUNDS, Histogram, Stats
 from mcp_hooks.events.callers import OPERATOR
+from mcp_hooks.events.stats import LATENCY_BOUNDS, Histogram, Stats
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.server.storage_state import StorageState
 

@@ -14,7 +14,7 @@ from mcp_hooks._util.errors import describe, explain
 from mcp_hooks.auth.identity import caller_of, client_name
 from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import PromptGet, ResourceRead
 from mcp_hooks.gateway import names
 from mcp_hooks.gateway.listings import PROMPTS, RESOURCES, TEMPLATES

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mcp_hooks.delivery.journal import Journal
+from mcp_hooks.eventlog.journal import Journal
 from mcp_hooks.store.engine.database import Database
 
 

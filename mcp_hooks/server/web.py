@@ -19,7 +19,7 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.resource_metadata import metadata_route
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.delivery.emitter import Emitter
+from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.filters import glob
 from mcp_hooks.net.guard import is_loopback_host
 from mcp_hooks.server.routing import Routes

@@ -12,7 +12,7 @@ from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.globs import Steps
 from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.delivery.worker import Worker
-from mcp_hooks.events.pacing import Pacer
+from mcp_hooks.events.time_slices import Pacer
 from mcp_hooks.store.engine.database import Database, Tx
 from mcp_hooks.store.tables import queue
 from mcp_hooks.subscriptions.matching import may_receive

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing
 import psycopg
 
 from mcp_hooks import config
-from mcp_hooks.delivery.spill import folder_for
+from mcp_hooks.eventlog.spill import folder_for
 from tests.support import DEADLINE
 from tests.support.project import ROOT
 
@@ -18,7 +18,7 @@ _CHILD = {"command": sys.executable, "args": ["-S", str(ROOT / "benchmarks/progr
 # Calls no longer wait for the commit, which comes a little later.
 WRITE_BEHIND = """
 import asyncio
-from mcp_hooks.delivery.journal import Journal
+from mcp_hooks.eventlog.journal import Journal
 
 async def register(context):
     add = Journal.add

@@ -12,7 +12,7 @@ from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.json_text import to_json
 from mcp_hooks.calls.private_arguments import hide_content
-from mcp_hooks.delivery.publisher import Publisher
+from mcp_hooks.eventlog.publisher import Publisher
 from mcp_hooks.events.callers import Caller, calling
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.operations.access import page_size

@@ -7,7 +7,7 @@ from functools import partial
 
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.logs import log as logger
-from mcp_hooks.delivery import call_rows
+from mcp_hooks.eventlog import call_rows
 from mcp_hooks.store.engine import locks
 from mcp_hooks.store.engine.database import Database, Tx
 from mcp_hooks.store.tables import calls, log, queue, search

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from mcp_hooks.delivery.settings import CurrentSettings
+from mcp_hooks.eventlog.settings import CurrentSettings
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import arrivals, log, queue

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from mcp_hooks.delivery import breaker, pacing
+from mcp_hooks.delivery import breaker, rate_limit
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import queue
 from mcp_hooks.store.tables.deliveries import Delivery
@@ -24,15 +24,15 @@ def claim(
     tx: Tx, worker: str, subscription: Subscription, requests: int, in_flight: Collection[int], *, is_healthy: bool
 ) -> Claimed:
     """Lease what this many requests can carry. The breaker of a receiver that `is_healthy` need not be read."""
-    permit = breaker.Permit(pacing.allow(tx, subscription, requests))
+    permit = breaker.Permit(rate_limit.allow(tx, subscription, requests))
     if permit.requests and not is_healthy:
         permit = breaker.permit(tx, subscription, permit.requests)
     batches = _lease(tx, worker, subscription, permit, in_flight) if permit.requests else []
-    pacing.spend(tx, subscription, len(batches))
+    rate_limit.spend(tx, subscription, len(batches))
     if len(batches) == requests:
         return Claimed(subscription, batches, 0)
     due_at = breaker.next_due(tx, subscription, is_healthy=is_healthy)
-    return Claimed(subscription, batches, pacing.allowed_at(tx, subscription, due_at))
+    return Claimed(subscription, batches, rate_limit.allowed_at(tx, subscription, due_at))
 
 
 def _lease(

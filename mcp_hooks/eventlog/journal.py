@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks._util.tasks import Bell, resolve, until_beat
-from mcp_hooks.delivery.settings import CurrentSettings
-from mcp_hooks.delivery.spill import ANY_DATABASE, Chunk, Spill
-from mcp_hooks.delivery.stats import Stats
+from mcp_hooks.eventlog.settings import CurrentSettings
+from mcp_hooks.eventlog.spill import ANY_DATABASE, Chunk, Spill
 from mcp_hooks.events.event import Event
+from mcp_hooks.events.stats import Stats
 from mcp_hooks.events.summary import counted
 from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
 from mcp_hooks.store.tables import log as event_log

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
-from mcp_hooks.delivery.journal import Journal
-from mcp_hooks.delivery.settings import CurrentSettings
+from mcp_hooks.eventlog.journal import Journal
+from mcp_hooks.eventlog.settings import CurrentSettings
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.catalogue import Catalogue, custom_type
 from mcp_hooks.events.event import Event, EventFactory
