@@ -7,7 +7,7 @@ import click
 
 from mcp_hooks import config
 from mcp_hooks.cli.group import main
-from mcp_hooks.config.models import ConfigFile
+from mcp_hooks.config.models.config_file import ConfigFile
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.models import Common
 from mcp_hooks.runtime import Runtime

@@ -11,7 +11,7 @@ from mcp_hooks import config
 from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.calls.outside_hooks import OutsideHooks
 from mcp_hooks.config import Config, watcher
-from mcp_hooks.config.rule_models import Hook
+from mcp_hooks.config.models.rules import Hook
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.net import targets
 from mcp_hooks.net.guard import AddressRefused, Guard, parse_url

@@ -6,7 +6,7 @@ import jsonc
 import jsonschema
 import pytest
 
-from mcp_hooks.config.rule_models import read_rules
+from mcp_hooks.config.models.rules import read_rules
 from tests.support.project import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -11,7 +11,7 @@ import pytest
 from pydantic import ValidationError
 from starlette.routing import Mount, Route
 
-from mcp_hooks.config.models import Http
+from mcp_hooks.config.models.config_file import Http
 from mcp_hooks.server import http_sessions
 from mcp_hooks.server.http_accept import JSON, STREAM
 from mcp_hooks.server.http_sessions import SessionTable

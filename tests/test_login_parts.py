@@ -12,8 +12,8 @@ from mcp.client.oauth import StoreKey
 from mcp_hooks import config
 from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks.cli.group import main
-from mcp_hooks.config.models import ServerEntry
-from mcp_hooks.config.oauth_models import OAuth
+from mcp_hooks.config.models.config_file import ServerEntry
+from mcp_hooks.config.models.oauth import OAuth
 from mcp_hooks.gateway import callback, oauth, signing_in
 from mcp_hooks.gateway.login import Login
 from mcp_hooks.gateway.oauth import _Store

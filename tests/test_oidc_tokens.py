@@ -21,8 +21,8 @@ from mcp_hooks.auth.rejections import BadToken, FailureReports, NoToken
 from mcp_hooks.auth.resource_metadata import challenge
 from mcp_hooks.calls.call import Route
 from mcp_hooks.config import edits
-from mcp_hooks.config.models import Http
-from mcp_hooks.config.oidc_models import Oidc
+from mcp_hooks.config.models.config_file import Http
+from mcp_hooks.config.models.oidc import Oidc
 from mcp_hooks.daemon import answers
 from mcp_hooks.daemon.messages import HookFailed, Request
 from mcp_hooks.inspection.survey import caller_named, imagined_call

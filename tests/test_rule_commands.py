@@ -11,8 +11,8 @@ import pytest
 from mcp_hooks import config
 from mcp_hooks.calls.call import Route
 from mcp_hooks.calls.rules.rule_set import RuleSet
-from mcp_hooks.config.models import Permissions
-from mcp_hooks.config.rule_models import read_rules
+from mcp_hooks.config.models.config_file import Permissions
+from mcp_hooks.config.models.rules import read_rules
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.models import ApprovalGranted, ToolCall, ToolError, ToolResult
 from mcp_hooks.inspection.replay import Replay

@@ -12,8 +12,8 @@ from mcp_hooks.auth.rejections import BadToken, FailureReports, NoToken, OnlyFor
 from mcp_hooks.auth.resource_metadata import challenge
 from mcp_hooks.auth.tokens import OurToken, find_static_token
 from mcp_hooks.config import Config, LiveConfig
-from mcp_hooks.config.models import Http
-from mcp_hooks.config.oidc_models import Oidc
+from mcp_hooks.config.models.config_file import Http
+from mcp_hooks.config.models.oidc import Oidc
 from mcp_hooks.config.settings import ANONYMOUS
 from mcp_hooks.eventlog.emitter import Emitter
 

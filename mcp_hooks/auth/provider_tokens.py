@@ -9,7 +9,7 @@ from mcp_hooks.auth.claims import caller_name, roles_in
 from mcp_hooks.auth.provider_keys import ALGORITHMS, ProviderKeys, SigningKey
 from mcp_hooks.auth.rejections import BadToken
 from mcp_hooks.auth.tokens import OurToken
-from mcp_hooks.config.oidc_models import Oidc
+from mcp_hooks.config.models.oidc import Oidc
 
 CLOCK_SKEW_SECONDS = 60
 """How far the provider's clock may be ahead. Expiry gets no such grace: a client that is refused early refreshes."""

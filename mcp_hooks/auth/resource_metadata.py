@@ -8,7 +8,7 @@ from starlette.routing import Route
 
 from mcp_hooks.auth.rejections import BadToken, Rejected
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.models import Http
+from mcp_hooks.config.models.config_file import Http
 
 _WELL_KNOWN = "/.well-known/oauth-protected-resource"
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from mcp.server.auth.provider import AccessToken
 
-from mcp_hooks.config.models import Token
+from mcp_hooks.config.models.config_file import Token
 
 
 class OurToken(AccessToken):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from mcp_hooks._util.rates import Rate
-from mcp_hooks.config.rule_models import ACTIONS
+from mcp_hooks.config.models.rules import ACTIONS
 
 Action = Literal["allow", "require_approval", "deny", "hide"]
 

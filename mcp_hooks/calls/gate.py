@@ -12,7 +12,7 @@ from mcp_hooks.calls.limits import Limits
 from mcp_hooks.calls.outside_hooks import OutsideHooks
 from mcp_hooks.calls.rules.rule_set import RuleSet
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.rule_models import Hook
+from mcp_hooks.config.models.rules import Hook
 
 _TOKEN_WITHDRAWN = Decision("deny", "http.tokens", "This request's token was removed or changed.")
 _DATABASE_AWAY = Decision("deny", "error", "Its check needs the database, which cannot be reached.", retry_after=0)

@@ -15,7 +15,7 @@ from mcp_hooks.calls.hook_formats.replies import HookFailure
 from mcp_hooks.calls.reasons import shown_reason
 from mcp_hooks.calls.recorder import shown_name
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.rule_models import Hook
+from mcp_hooks.config.models.rules import Hook
 from mcp_hooks.delivery.sender import MAX_REPLY_BYTES
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused

@@ -14,7 +14,7 @@ from mcp_hooks.cli.common import config_option, json_option, load_config, report
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
-    from mcp_hooks.config.rule_models import Rule
+    from mcp_hooks.config.models.rules import Rule
     from mcp_hooks.config.settings import Problem
     from mcp_hooks.inspection.logins import Standing
 
@@ -62,7 +62,7 @@ def _logins(config: "Config") -> dict[str, "Standing"]:
 
 
 def _entries(config: "Config", logins: dict[str, "Standing"]) -> Iterator[dict[str, Any]]:
-    from mcp_hooks.config.rule_models import rule_name
+    from mcp_hooks.config.models.rules import rule_name
     from mcp_hooks.inspection.name_faults import served_prefix
     from mcp_hooks.redaction.redactor import origin
 

@@ -42,7 +42,7 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
     from mcp_hooks.agents.settings.wanted import Wanted
     from mcp_hooks.cli import earlier_starter
     from mcp_hooks.config import loader
-    from mcp_hooks.config.models import Settings
+    from mcp_hooks.config.models.config_file import Settings
 
     layout = layout_of(client, Path.cwd() if project else None)
     # A config in the working folder is not used, because an agent can edit its project's files.

@@ -17,7 +17,7 @@ from mcp_hooks.cli.common import config_option, load_config, load_operators_conf
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
-    from mcp_hooks.config.models import ServerEntry
+    from mcp_hooks.config.models.config_file import ServerEntry
     from mcp_hooks.gateway.callback import Callback
     from mcp_hooks.operations.logins import Logins
 
@@ -134,7 +134,7 @@ def _at_url(config: "Config", given: "ServerEntry") -> tuple[str, "ServerEntry"]
 
 
 async def _named(config: "Config", logins: "Logins", name: str) -> "ServerEntry":
-    from mcp_hooks.config.models import ServerEntry
+    from mcp_hooks.config.models.config_file import ServerEntry
 
     wrapped = await logins.wrapped()
     entry = config.servers.get(name)

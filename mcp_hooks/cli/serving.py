@@ -16,7 +16,7 @@ from mcp_hooks.cli.login import oauth_option
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
-    from mcp_hooks.config.models import ServerEntry
+    from mcp_hooks.config.models.config_file import ServerEntry
 
 _http_option = click.option("--http", is_flag=True, help="Serve Streamable HTTP at /mcp, instead of stdio.")
 _LAUNCHER = re.compile(r"npx|npm|pnpm|bunx?|deno|node|uvx?|pipx|python[\d.]*|env|run|exec|dlx|tool|-.*|\w+=.*")
@@ -80,7 +80,7 @@ def wrap(
     remote = {"url": url, "headers": _read_headers(headers), "oauth": oauth, "protocol": protocol} if url else None
     with startup.without_garbage_collection():
         from mcp_hooks.config.loader import REMOTE
-        from mcp_hooks.config.models import ServerEntry
+        from mcp_hooks.config.models.config_file import ServerEntry
 
         config = load_config(config_path, host=host, port=port, wrap=True, webhook=webhook, remote=remote)
     if remote:

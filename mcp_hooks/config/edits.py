@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from mcp_hooks._util.errors import ConfigError
-from mcp_hooks.config.models import ServerEntry, Settings
+from mcp_hooks.config.models.config_file import ServerEntry, Settings
 from mcp_hooks.config.settings import Config, EntryName, Problem
 from mcp_hooks.subscriptions.subscription import Subscription
 

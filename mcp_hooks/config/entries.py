@@ -13,10 +13,10 @@ from pydantic import ValidationError
 
 from mcp_hooks._util.errors import HooksError, explain, suggest
 from mcp_hooks.config.document import is_comment
-from mcp_hooks.config.field_types import filled_in
 from mcp_hooks.config.folders import covering_argument, path_in, with_home
-from mcp_hooks.config.models import RateLimit, ServerEntry, WebhookEntry
-from mcp_hooks.config.oauth_models import OAuth
+from mcp_hooks.config.models.config_file import RateLimit, ServerEntry, WebhookEntry
+from mcp_hooks.config.models.field_types import filled_in
+from mcp_hooks.config.models.oauth import OAuth
 from mcp_hooks.config.settings import EntryName, Problem
 from mcp_hooks.config.stamps import Stamps, stamps_of
 from mcp_hooks.config.variables import Variables, names_in, read_dotenv, unexpanded_in

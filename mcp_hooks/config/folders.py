@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 
 PROJECT_VARIABLES = ("workspaceFolder", "workspaceRoot", "workspacePath", "CLAUDE_PROJECT_DIR")
 _PLUGIN_VARIABLES = ("CLAUDE_PLUGIN_ROOT", "CURSOR_PLUGIN_ROOT", "PLUGIN_ROOT", "extensionPath", "__dirname")

@@ -9,14 +9,15 @@ from platformdirs import user_state_path
 from pydantic import BaseModel, ValidationError
 
 from mcp_hooks._util.errors import ConfigError, HooksError, explain, nearest, suggest
-from mcp_hooks.config import evokore, secrets
-from mcp_hooks.config.dialects import SERVER_BLOCKS, oauth_block, translated
+from mcp_hooks.config import secrets
 from mcp_hooks.config.document import is_comment, read_document
 from mcp_hooks.config.entries import Entries, unset_sentence
 from mcp_hooks.config.folders import path_in
-from mcp_hooks.config.models import ConfigFile, Http, Settings, Token
+from mcp_hooks.config.foreign import evokore
+from mcp_hooks.config.foreign.dialects import SERVER_BLOCKS, oauth_block, translated
+from mcp_hooks.config.models.config_file import ConfigFile, Http, Settings, Token
+from mcp_hooks.config.models.oidc import is_tamper_proof
 from mcp_hooks.config.network import read_network
-from mcp_hooks.config.oidc_models import is_tamper_proof
 from mcp_hooks.config.settings import CommandLine, Config, EntryName, Problem
 from mcp_hooks.config.stamps import stamps_of
 from mcp_hooks.config.variables import Variables, unexpanded_in

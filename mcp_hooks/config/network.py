@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.config.folders import path_in
-from mcp_hooks.config.models import Delivery
+from mcp_hooks.config.models.config_file import Delivery
 from mcp_hooks.config.settings import Problem
 from mcp_hooks.config.stamps import Stamps, stamps_of
 from mcp_hooks.config.variables import Variables

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from mcp_hooks.config.dialects import SERVER_BLOCKS
 from mcp_hooks.config.entries import Entries
-from mcp_hooks.config.models import Settings
+from mcp_hooks.config.foreign.dialects import SERVER_BLOCKS
+from mcp_hooks.config.models.config_file import Settings
 from mcp_hooks.config.variables import Variables, names_in
 from mcp_hooks.net.guard import parse_url
 from mcp_hooks.net.network import basic_credentials

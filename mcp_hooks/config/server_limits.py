@@ -3,8 +3,8 @@
 import glob
 from collections.abc import Iterator, Mapping
 
-from mcp_hooks.config.models import ServerEntry
-from mcp_hooks.config.rule_models import Rule
+from mcp_hooks.config.models.config_file import ServerEntry
+from mcp_hooks.config.models.rules import Rule
 
 
 def limit_rules(servers: Mapping[str, ServerEntry]) -> Iterator[Rule]:

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from mcp_hooks._util.projects import project_of_process
 from mcp_hooks._util.user_config import user_config_file
-from mcp_hooks.config.models import ServerEntry, Settings
-from mcp_hooks.config.rule_models import Rule
+from mcp_hooks.config.models.config_file import ServerEntry, Settings
+from mcp_hooks.config.models.rules import Rule
 from mcp_hooks.config.server_limits import limit_rules
 from mcp_hooks.config.stamps import Stamps
 from mcp_hooks.events.callers import Caller

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from mcp_hooks.auth.tokens import OurToken
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.models import Http
+from mcp_hooks.config.models.config_file import Http
 from mcp_hooks.operations.spent_keys import SpentKeys
 from mcp_hooks.store.vault import Vault
 

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 from aiohttp import web
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.config.oauth_models import OAuth
+from mcp_hooks.config.models.oauth import OAuth
 from mcp_hooks.net.guard import is_loopback_host
 
 _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}

@@ -14,7 +14,7 @@ import anyio
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.protocol.lines import Lines
 from mcp_hooks.protocol.outbox import Outbox
 from mcp_hooks.protocol.peer import Peer

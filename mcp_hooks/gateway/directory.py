@@ -12,7 +12,7 @@ from mcp_hooks._util.errors import suggest
 from mcp_hooks._util.tasks import Bell
 from mcp_hooks._util.tool_names import kept_beginning
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.gateway import names
 from mcp_hooks.gateway.clients import Clients

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.operations.logins import Logins, LoginState, Wanted
 
 if TYPE_CHECKING:

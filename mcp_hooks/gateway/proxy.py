@@ -16,7 +16,7 @@ from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.outcomes import Ran
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.gateway import greeting
 from mcp_hooks.gateway.change_watch import ChangeWatch

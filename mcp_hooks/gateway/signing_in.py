@@ -8,7 +8,7 @@ import anyio
 from mcp.client.oauth import Challenge, OAuthError, Tokens, UserAuth
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.gateway.callback import Callback, listening
 from mcp_hooks.gateway.oauth import OAuthClient, in_words
 from mcp_hooks.operations.logins import Logins, Wanted

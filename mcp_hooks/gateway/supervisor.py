@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import ServerDisconnected
 from mcp_hooks.gateway.directory import Directory

@@ -11,7 +11,7 @@ from mcp.shared.dispatcher import Dispatcher
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.gateway.child import Child
 from mcp_hooks.gateway.login import Login
 from mcp_hooks.gateway.remote import Remote

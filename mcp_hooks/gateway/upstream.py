@@ -18,7 +18,7 @@ from mcp_hooks._util.logs import Throttle
 from mcp_hooks._util.tasks import Bell, Tasks
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.folders import folders_of
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import ServerConnected, ServerDisconnected
 from mcp_hooks.gateway import listings, transports

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import Config, LiveConfig
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.operations.logins import Logins, LoginState
 from mcp_hooks.store.engine import engines
 from mcp_hooks.store.tables import keys

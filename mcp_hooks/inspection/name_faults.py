@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mcp_hooks._util import tool_names
 from mcp_hooks.config import Config
-from mcp_hooks.config.rule_models import rule_name
+from mcp_hooks.config.models.rules import rule_name
 
 
 def served_prefix(wanted: str, longest: int) -> tuple[str, str]:

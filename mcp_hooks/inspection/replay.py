@@ -10,7 +10,7 @@ from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.decision import DEFAULT_RULE, OWN_FILES_RULE, Decision, Limit
 from mcp_hooks.calls.rules.rule_set import RuleSet
 from mcp_hooks.config import Config
-from mcp_hooks.config.rule_models import ACTIONS, Hook
+from mcp_hooks.config.models.rules import ACTIONS, Hook
 from mcp_hooks.events.callers import LOCAL
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import glob

@@ -9,7 +9,7 @@ from mcp_hooks._util.errors import suggest
 from mcp_hooks._util.tool_names import folded, with_allowed_characters
 from mcp_hooks.calls.rules.rule_set import CompiledRule, RuleSet
 from mcp_hooks.config import Config
-from mcp_hooks.config.rule_models import Rule, rule_name
+from mcp_hooks.config.models.rules import Rule, rule_name
 from mcp_hooks.events.filters import glob, is_glob
 from mcp_hooks.inspection.survey import Survey, caller_named, imagined_call
 

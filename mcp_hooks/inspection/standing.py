@@ -8,7 +8,7 @@ from mcp_hooks.calls.decision import Decision, Limit
 from mcp_hooks.calls.rules.rule_set import CompiledRule, RuleSet
 from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config import Config
-from mcp_hooks.config.rule_models import LISTING_FIELDS, Hook
+from mcp_hooks.config.models.rules import LISTING_FIELDS, Hook
 
 
 class _NothingHappened:

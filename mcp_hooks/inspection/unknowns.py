@@ -6,7 +6,7 @@ from typing import Any
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.rules.matching import Match
 from mcp_hooks.calls.rules.values import Fields, Unjudgeable
-from mcp_hooks.config.rule_models import Rule
+from mcp_hooks.config.models.rules import Rule
 from mcp_hooks.redaction.redactor import REDACTED
 
 

@@ -12,7 +12,7 @@ from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
 from mcp_hooks.calls.rules.by_name import warn_of_idle_rules
 from mcp_hooks.config import Config
-from mcp_hooks.config.models import ServerEntry
+from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.events.models import SessionStart
 from mcp_hooks.gateway.listings import TOOLS
 from mcp_hooks.gateway.proxy import Proxy

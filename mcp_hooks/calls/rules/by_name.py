@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from mcp_hooks._util.errors import suggest
 from mcp_hooks._util.logs import log
 from mcp_hooks.calls.decision import Action, Decision
-from mcp_hooks.config.models import Permissions
-from mcp_hooks.config.rule_models import ACTIONS, Rule, rule_name
+from mcp_hooks.config.models.config_file import Permissions
+from mcp_hooks.config.models.rules import ACTIONS, Rule, rule_name
 from mcp_hooks.events.filters import glob, is_glob
 
 _AGENT_MCP_PREFIXES = ("mcp_", "MCP:")

@@ -12,8 +12,8 @@ from mcp_hooks.calls.rules.by_name import decide_by_name
 from mcp_hooks.calls.rules.matching import Fit, Match
 from mcp_hooks.calls.rules.shortlist import Shortlist
 from mcp_hooks.calls.rules.values import Fields
-from mcp_hooks.config.models import Permissions
-from mcp_hooks.config.rule_models import LISTING_FIELDS, Hook, Rule, rule_name
+from mcp_hooks.config.models.config_file import Permissions
+from mcp_hooks.config.models.rules import LISTING_FIELDS, Hook, Rule, rule_name
 from mcp_hooks.events.filters import glob
 
 _FIXED_FIELDS = ("server", "source", "kind", "caller", "role")

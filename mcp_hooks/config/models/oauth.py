@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from mcp_hooks.config.field_types import Block, Text, Trimmed, Url, filled_in
+from mcp_hooks.config.models.field_types import Block, Text, Trimmed, Url, filled_in
 from mcp_hooks.net.guard import parse_url
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 from mcp_hooks._util.errors import explain, suggest
 from mcp_hooks._util.rates import RateText
 from mcp_hooks.config.document import is_comment
-from mcp_hooks.config.field_types import Block, Headers, Level, Text, Trimmed, Url, check_regex, filled_in
+from mcp_hooks.config.models.field_types import Block, Headers, Level, Text, Trimmed, Url, check_regex, filled_in
 from mcp_hooks.events.models import SOURCES
 from mcp_hooks.signatures import STANDARD
 

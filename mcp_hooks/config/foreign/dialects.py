@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from mcp_hooks._util.errors import nearest
 from mcp_hooks.config.document import is_comment
-from mcp_hooks.config.models import ConfigFile
-from mcp_hooks.config.oauth_models import OAuth
+from mcp_hooks.config.models.config_file import ConfigFile
+from mcp_hooks.config.models.oauth import OAuth
 
 SERVER_BLOCKS = ("servers", "mcpServers", "mcp", "mcp_servers", "context_servers", "mcp.servers", "amp.mcpServers")
 """The top-level keys that hold servers. If two have a server of the same name, the earlier key wins."""

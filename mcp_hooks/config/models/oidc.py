@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, model_validator
 
-from mcp_hooks.config.field_types import Trimmed, Url
-from mcp_hooks.config.rule_models import Names, StrictBlock
+from mcp_hooks.config.models.field_types import Trimmed, Url
+from mcp_hooks.config.models.rules import Names, StrictBlock
 from mcp_hooks.net.guard import host_of, is_loopback_host, parse_url
 
 

@@ -8,10 +8,10 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from mcp_hooks._util.errors import ConfigError, explain, nearest, suggest
 from mcp_hooks.config.document import read_text
-from mcp_hooks.config.field_types import LEVELS, Block, Level, Trimmed
-from mcp_hooks.config.models import Http, Permissions, Token
-from mcp_hooks.config.oidc_models import Oidc
-from mcp_hooks.config.rule_models import Rule, StrictBlock
+from mcp_hooks.config.models.config_file import Http, Permissions, Token
+from mcp_hooks.config.models.field_types import LEVELS, Block, Level, Trimmed
+from mcp_hooks.config.models.oidc import Oidc
+from mcp_hooks.config.models.rules import Rule, StrictBlock
 from mcp_hooks.config.settings import Problem
 from mcp_hooks.config.variables import Variables
 from mcp_hooks.events.filters import is_glob

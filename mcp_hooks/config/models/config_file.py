@@ -18,7 +18,7 @@ from pydantic import (
 from mcp_hooks._util import tool_names
 from mcp_hooks._util.errors import ConfigError
 from mcp_hooks._util.logs import printable
-from mcp_hooks.config.field_types import (
+from mcp_hooks.config.models.field_types import (
     Block,
     Headers,
     Level,
@@ -30,9 +30,9 @@ from mcp_hooks.config.field_types import (
     check_regex,
     filled_in,
 )
-from mcp_hooks.config.oauth_models import OAuth
-from mcp_hooks.config.oidc_models import Oidc
-from mcp_hooks.config.rule_models import Names, Rule, read_rules
+from mcp_hooks.config.models.oauth import OAuth
+from mcp_hooks.config.models.oidc import Oidc
+from mcp_hooks.config.models.rules import Names, Rule, read_rules
 from mcp_hooks.events.callers import OIDC_PREFIX
 from mcp_hooks.net.guard import is_loopback_host
 from mcp_hooks.subscriptions.options import Options, Seconds
