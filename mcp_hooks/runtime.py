@@ -17,13 +17,8 @@ from mcp_hooks.calls.approval_wait import ApprovalWait
 from mcp_hooks.calls.approval_watcher import ApprovalWatcher
 from mcp_hooks.calls.claims import Claims
 from mcp_hooks.calls.continuations import Continuations
-from mcp_hooks.calls.conversation_history import ConversationHistory
 from mcp_hooks.calls.conversations import Conversations
-from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.lifecycle import Lifecycle
-from mcp_hooks.calls.limits import Limits
-from mcp_hooks.calls.outside_hooks import OutsideHooks
-from mcp_hooks.calls.own_files import OwnFilesGuard
 from mcp_hooks.calls.recorder import CallRecorder
 from mcp_hooks.calls.results import ResultRedactor
 from mcp_hooks.config import Config, LiveConfig
@@ -57,6 +52,11 @@ from mcp_hooks.operations.logins import Logins
 from mcp_hooks.operations.spent_keys import SpentKeys
 from mcp_hooks.operations.subscriptions import Subscriptions
 from mcp_hooks.operations.tool_changes import ToolChanges
+from mcp_hooks.rules.conversation_history import ConversationHistory
+from mcp_hooks.rules.gate import Gate
+from mcp_hooks.rules.limits import Limits
+from mcp_hooks.rules.outside_hooks import OutsideHooks
+from mcp_hooks.rules.protect_config.own_files import OwnFilesGuard
 from mcp_hooks.store.engine import engines
 from mcp_hooks.store.tables import keys
 from mcp_hooks.store.vault import Vault

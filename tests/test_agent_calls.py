@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from mcp_hooks.calls.own_commands import needs_a_person
+from mcp_hooks.rules.protect_config.own_commands import needs_a_person
 from tests.support import eventually
 from tests.support.agent_reports import fire, mcp, shell
 from tests.support.project import call, plain, refusal

@@ -9,7 +9,6 @@ import pytest
 
 from mcp_hooks import config
 from mcp_hooks._util.errors import ConfigError
-from mcp_hooks.calls.outside_hooks import OutsideHooks
 from mcp_hooks.config import Config, watcher
 from mcp_hooks.config.models.rules import Hook
 from mcp_hooks.events.callers import OPERATOR
@@ -17,6 +16,7 @@ from mcp_hooks.net import targets
 from mcp_hooks.net.guard import AddressRefused, Guard, parse_url
 from mcp_hooks.net.network import Network
 from mcp_hooks.net.network_faults import MAX_HEADER_BYTES, MAX_HEADERS, NetworkFault
+from mcp_hooks.rules.outside_hooks import OutsideHooks
 from mcp_hooks.subscriptions.subscription import Endpoint
 from tests.support import eventually
 from tests.support.certificates import certificate_for

@@ -5,8 +5,8 @@ import pytest
 from mcp_hooks import config
 from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.calls.call import Call, Route
-from mcp_hooks.calls.rules.rule_set import RuleSet
 from mcp_hooks.events.callers import Caller
+from mcp_hooks.rules.rule_set import RuleSet
 from tests.support.project import call, plain, refusal, webhook
 
 pytestmark = pytest.mark.anyio

@@ -6,11 +6,11 @@ import pytest
 
 from mcp_hooks import config
 from mcp_hooks.calls.call import Call, Route
-from mcp_hooks.calls.own_files import OwnFilesGuard
-from mcp_hooks.calls.rules.hosts import HostGlob, read_host
-from mcp_hooks.calls.rules.paths import PathGlob, read_path
-from mcp_hooks.calls.rules.values import Unjudgeable
 from mcp_hooks.events.callers import Caller
+from mcp_hooks.rules.conditions.hosts import HostGlob, read_host
+from mcp_hooks.rules.conditions.paths import PathGlob, read_path
+from mcp_hooks.rules.conditions.values import Unjudgeable
+from mcp_hooks.rules.protect_config.own_files import OwnFilesGuard
 from tests.support.project import call, node_module, refusal
 
 pytestmark = pytest.mark.anyio

@@ -10,7 +10,6 @@ import pytest
 
 from mcp_hooks import config
 from mcp_hooks.calls.call import Route
-from mcp_hooks.calls.rules.rule_set import RuleSet
 from mcp_hooks.config.models.config_file import Permissions
 from mcp_hooks.config.models.rules import read_rules
 from mcp_hooks.events.callers import Caller
@@ -18,6 +17,7 @@ from mcp_hooks.events.models import ApprovalGranted, ToolCall, ToolError, ToolRe
 from mcp_hooks.inspection.replay import Replay
 from mcp_hooks.inspection.rule_faults import unknown_arguments, unreachable_rules
 from mcp_hooks.inspection.survey import Survey, imagined_call
+from mcp_hooks.rules.rule_set import RuleSet
 from tests.support.project import ROOT
 
 pytestmark = pytest.mark.anyio

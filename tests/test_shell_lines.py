@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from mcp_hooks.calls.rules.verdicts import Verdict
+from mcp_hooks.rules.conditions.verdicts import Verdict
 from mcp_hooks.shell import MOST_CHARACTERS, CommandGlob, read_line
 
 

@@ -16,16 +16,16 @@ from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
 from mcp_hooks.calls.agent_routes import route_of
 from mcp_hooks.calls.call import Call, Claim
 from mcp_hooks.calls.claims import Claims
-from mcp_hooks.calls.conversation_history import ConversationHistory
 from mcp_hooks.calls.conversation_projects import ConversationProjects
 from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.calls.lifecycle import Lifecycle, Passage
 from mcp_hooks.calls.outcomes import Admission, Cancelled, Denied, Returned, StillWaiting
-from mcp_hooks.calls.rules.path_spellings import DRIVE, LONGEST_PATH
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.events.models import ConversationEnd, ConversationStart
+from mcp_hooks.rules.conditions.path_spellings import DRIVE, LONGEST_PATH
+from mcp_hooks.rules.conversation_history import ConversationHistory
 from mcp_hooks.store.engine.database import Database, storable
 from mcp_hooks.store.tables import agent_calls, tickets
 from mcp_hooks.store.tables.agent_calls import State

@@ -9,7 +9,6 @@ from mcp_hooks._util.errors import describe
 from mcp_hooks.calls.approval_wait import ApprovalWait, Wait, WaitingClient
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
-from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.outcomes import (
     Admission,
     AskedForInput,
@@ -23,6 +22,7 @@ from mcp_hooks.calls.outcomes import (
 )
 from mcp_hooks.calls.recorder import CallRecorder
 from mcp_hooks.calls.results import ResultRedactor
+from mcp_hooks.rules.gate import Gate
 
 Execute = Callable[[Call], Awaitable[Ran]]
 

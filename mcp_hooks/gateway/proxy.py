@@ -13,7 +13,6 @@ from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.decision import Decision
-from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.outcomes import Ran
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models.config_file import ServerEntry
@@ -34,6 +33,7 @@ from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol import eras, lookalikes
 from mcp_hooks.protocol.eras import OUR_INFO, Context
 from mcp_hooks.protocol.tool_messages import outcome_of
+from mcp_hooks.rules.gate import Gate
 
 _DISCOVER_SECONDS = 7  # The SDK's client gives up on server/discover after 10 s.
 

@@ -8,7 +8,6 @@ from mcp_hooks._util import times
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.decision import DEFAULT_RULE, OWN_FILES_RULE, Decision, Limit
-from mcp_hooks.calls.rules.rule_set import RuleSet
 from mcp_hooks.config import Config
 from mcp_hooks.config.models.rules import ACTIONS, Hook
 from mcp_hooks.events.callers import LOCAL
@@ -18,6 +17,7 @@ from mcp_hooks.inspection.logged_calls import call_events, logged_decision
 from mcp_hooks.inspection.survey import Survey, caller_named
 from mcp_hooks.inspection.unknowns import LoggedCall
 from mcp_hooks.redaction.redactor import REDACTED, Hidden
+from mcp_hooks.rules.rule_set import RuleSet
 from mcp_hooks.store.engine.database import Database
 from mcp_hooks.tools.toolbox import LocalRoute
 

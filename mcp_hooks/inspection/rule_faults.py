@@ -7,11 +7,11 @@ from typing import Any
 
 from mcp_hooks._util.errors import suggest
 from mcp_hooks._util.tool_names import folded, with_allowed_characters
-from mcp_hooks.calls.rules.rule_set import CompiledRule, RuleSet
 from mcp_hooks.config import Config
 from mcp_hooks.config.models.rules import Rule, rule_name
 from mcp_hooks.events.filters import glob, is_glob
 from mcp_hooks.inspection.survey import Survey, caller_named, imagined_call
+from mcp_hooks.rules.rule_set import CompiledRule, RuleSet
 
 _NEVER_IN_DOUBT = ("server", "source", "caller", "role", "cwd", "kind")
 """A plain text condition on one of these fields holds fully or not at all."""

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision, Limit
-from mcp_hooks.calls.rules.rule_set import CompiledRule, RuleSet
-from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config import Config
 from mcp_hooks.config.models.rules import LISTING_FIELDS, Hook
+from mcp_hooks.rules.conditions.values import Fields
+from mcp_hooks.rules.rule_set import CompiledRule, RuleSet
 
 
 class _NothingHappened:

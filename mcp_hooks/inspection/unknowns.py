@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.rules.matching import Match
-from mcp_hooks.calls.rules.values import Fields, Unjudgeable
 from mcp_hooks.config.models.rules import Rule
 from mcp_hooks.redaction.redactor import REDACTED
+from mcp_hooks.rules.conditions.values import Fields, Unjudgeable
+from mcp_hooks.rules.matching import Match
 
 
 @dataclass(frozen=True)

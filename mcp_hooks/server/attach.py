@@ -15,13 +15,13 @@ from platformdirs import user_state_path
 
 from mcp_hooks import config as configuration
 from mcp_hooks._util.logs import log
-from mcp_hooks.calls.rules.by_name import warn_of_idle_rules
 from mcp_hooks.config.loader import DEFAULT_NAME
 from mcp_hooks.config.settings import CommandLine
 from mcp_hooks.events.catalogue import custom_type
 from mcp_hooks.hooks import Hooks
 from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.eras import Context
+from mcp_hooks.rules.by_name import warn_of_idle_rules
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.hooked_server import HookedServer
 from mcp_hooks.server.host_lifespan import HostExposure, SharedLifespan

@@ -17,12 +17,12 @@ from mcp_hooks._util.errors import describe
 from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Call, Route
-from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.outcomes import Ran, Threw
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.tool_messages import outcome_of
+from mcp_hooks.rules.gate import Gate
 from mcp_hooks.server.host_clients import HostClients
 
 _MAX_PAGES = 1000

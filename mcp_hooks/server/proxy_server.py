@@ -10,7 +10,6 @@ from mcp_hooks import agents
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
-from mcp_hooks.calls.rules.by_name import warn_of_idle_rules
 from mcp_hooks.config import Config
 from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.events.models import SessionStart
@@ -19,6 +18,7 @@ from mcp_hooks.gateway.proxy import Proxy
 from mcp_hooks.gateway.remembered import RememberedListings
 from mcp_hooks.plugins.host import PluginHost
 from mcp_hooks.plugins.reload_tool import reload_tool
+from mcp_hooks.rules.by_name import warn_of_idle_rules
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.hooked_server import HookedServer
 from mcp_hooks.server.plugin_wiring import connect_plugins

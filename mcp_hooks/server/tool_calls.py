@@ -19,7 +19,6 @@ from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.claims import Claims
 from mcp_hooks.calls.continuations import Continuations, split_state
 from mcp_hooks.calls.conversations import Conversations
-from mcp_hooks.calls.gate import Gate
 from mcp_hooks.calls.lifecycle import Lifecycle
 from mcp_hooks.calls.outcomes import Admission, AskedForInput, Denied, Ran, Refusal, Returned, StillWaiting, Threw
 from mcp_hooks.config import LiveConfig
@@ -28,6 +27,7 @@ from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.tool_messages import NO_ID, error_result, outcome_of, request_fault
+from mcp_hooks.rules.gate import Gate
 from mcp_hooks.server.client_approval import McpWaitingClient
 from mcp_hooks.server.conversation_ids import conversation_of
 from mcp_hooks.tools.asking import AskInAnswer, current_ask_user

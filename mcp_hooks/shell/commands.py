@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mcp_hooks.calls.rules.verdicts import Verdict
+from mcp_hooks.rules.conditions.verdicts import Verdict
 from mcp_hooks.shell.words import ANY_WORDS, UNKNOWN, Word
 from mcp_hooks.shell.wrappers import git_subcommand, program_name
 

@@ -1,4 +1,4 @@
-"""The shape of one rule in the list form of `permissions.rules`. `calls/rules/` says what a rule means."""
+"""The shape of one rule in the list form of `permissions.rules`. `rules/` says what a rule means."""
 
 import re
 from typing import Annotated, Any, Literal, Self

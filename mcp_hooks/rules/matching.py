@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
-from mcp_hooks.calls.rules.conditions import (
+from mcp_hooks.rules.conditions.operators import (
     alternatives,
     compile_condition,
     holds_for_nothing,
     only_operator,
     reads_commands,
 )
-from mcp_hooks.calls.rules.values import Fields, Value
-from mcp_hooks.calls.rules.verdicts import Verdict
+from mcp_hooks.rules.conditions.values import Fields, Value
+from mcp_hooks.rules.conditions.verdicts import Verdict
 
 
 class Fit(IntEnum):

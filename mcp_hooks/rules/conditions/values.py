@@ -9,8 +9,8 @@ from typing import Any
 from mcp_hooks import shell
 from mcp_hooks._util.tool_names import folded
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.rules import hosts, paths
 from mcp_hooks.events.filters import as_text
+from mcp_hooks.rules.conditions import hosts, paths
 
 MOST_VALUES = 10_000
 """Past this many values in one field, the rest are in doubt, so that a huge argument cannot stall other callers."""

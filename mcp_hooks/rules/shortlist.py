@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mcp_hooks.calls.rules.conditions import holds_for_nothing
-from mcp_hooks.calls.rules.paths import PathGlob
-from mcp_hooks.calls.rules.values import Fields
-from mcp_hooks.calls.rules.verdicts import Verdict
 from mcp_hooks.events.filters import as_text, glob
+from mcp_hooks.rules.conditions.operators import holds_for_nothing
+from mcp_hooks.rules.conditions.paths import PathGlob
+from mcp_hooks.rules.conditions.values import Fields
+from mcp_hooks.rules.conditions.verdicts import Verdict
 
 
 class _FieldSieve:

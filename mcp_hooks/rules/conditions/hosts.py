@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import idna
 
 from mcp_hooks._util.globs import Glob, is_glob
-from mcp_hooks.calls.rules.verdicts import Verdict
+from mcp_hooks.rules.conditions.verdicts import Verdict
 
 _LONGEST_START = 8192
 """Only this much of a text is read, since a URL's host comes near its start."""

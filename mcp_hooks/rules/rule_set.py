@@ -8,13 +8,13 @@ from typing import Protocol
 from mcp_hooks._util.rates import parse_rate
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision, Limit, over_limit
-from mcp_hooks.calls.rules.by_name import decide_by_name
-from mcp_hooks.calls.rules.matching import Fit, Match
-from mcp_hooks.calls.rules.shortlist import Shortlist
-from mcp_hooks.calls.rules.values import Fields
 from mcp_hooks.config.models.config_file import Permissions
 from mcp_hooks.config.models.rules import LISTING_FIELDS, Hook, Rule, rule_name
 from mcp_hooks.events.filters import glob
+from mcp_hooks.rules.by_name import decide_by_name
+from mcp_hooks.rules.conditions.values import Fields
+from mcp_hooks.rules.matching import Fit, Match
+from mcp_hooks.rules.shortlist import Shortlist
 
 _FIXED_FIELDS = ("server", "source", "kind", "caller", "role")
 _MOST_REMEMBERED = 4096

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp_hooks._util.globs import Glob, is_glob
-from mcp_hooks.calls.rules.links import follow, normalised
-from mcp_hooks.calls.rules.path_spellings import DRIVE, LONGEST_PATH, loosely, may_shrink_to_a_path, spellings
-from mcp_hooks.calls.rules.verdicts import Verdict
 from mcp_hooks.config.folders import with_home
+from mcp_hooks.rules.conditions.links import follow, normalised
+from mcp_hooks.rules.conditions.path_spellings import DRIVE, LONGEST_PATH, loosely, may_shrink_to_a_path, spellings
+from mcp_hooks.rules.conditions.verdicts import Verdict
 
 _LONGEST_TEXT = 16 * LONGEST_PATH
 _RECHECK_SECONDS = 1

@@ -6,13 +6,13 @@ from typing import Protocol
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.conversation_history import ConversationHistory
 from mcp_hooks.calls.decision import Decision, Limit, over_limit
-from mcp_hooks.calls.limits import Limits
-from mcp_hooks.calls.outside_hooks import OutsideHooks
-from mcp_hooks.calls.rules.rule_set import RuleSet
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models.rules import Hook
+from mcp_hooks.rules.conversation_history import ConversationHistory
+from mcp_hooks.rules.limits import Limits
+from mcp_hooks.rules.outside_hooks import OutsideHooks
+from mcp_hooks.rules.rule_set import RuleSet
 
 _TOKEN_WITHDRAWN = Decision("deny", "http.tokens", "This request's token was removed or changed.")
 _DATABASE_AWAY = Decision("deny", "error", "Its check needs the database, which cannot be reached.", retry_after=0)

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from mcp_hooks import shell
-from mcp_hooks.calls.rules import hosts, paths
-from mcp_hooks.calls.rules.values import Value
-from mcp_hooks.calls.rules.verdicts import Verdict
 from mcp_hooks.events.filters import as_text, glob
+from mcp_hooks.rules.conditions import hosts, paths
+from mcp_hooks.rules.conditions.values import Value
+from mcp_hooks.rules.conditions.verdicts import Verdict
 
 Condition = Callable[[Value, shell.Command | None], Verdict]
 """The second argument is one command of the value, if the value is being read as a shell line."""

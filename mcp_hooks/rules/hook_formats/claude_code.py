@@ -3,7 +3,7 @@
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Action, Decision
-from mcp_hooks.calls.hook_formats.replies import HookFailure, decision_from, read_object
+from mcp_hooks.rules.hook_formats.replies import HookFailure, decision_from, read_object
 
 _ACTIONS: dict[str, Action] = {"allow": "allow", "ask": "require_approval", "deny": "deny"}
 

@@ -6,7 +6,7 @@ import posixpath
 import unicodedata
 from typing import NamedTuple
 
-from mcp_hooks.calls.rules.path_spellings import DRIVE
+from mcp_hooks.rules.conditions.path_spellings import DRIVE
 
 _MOST_LINKS = 64
 

@@ -10,8 +10,6 @@ from mcp_hooks._util.json_text import Json, to_json
 from mcp_hooks._util.logs import Throttle
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
-from mcp_hooks.calls.hook_formats import claude_code, opa
-from mcp_hooks.calls.hook_formats.replies import HookFailure
 from mcp_hooks.calls.reasons import shown_reason
 from mcp_hooks.calls.recorder import shown_name
 from mcp_hooks.config import LiveConfig
@@ -21,6 +19,8 @@ from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused
 from mcp_hooks.net.network_faults import NetworkFault
 from mcp_hooks.redaction.redactor import origin
+from mcp_hooks.rules.hook_formats import claude_code, opa
+from mcp_hooks.rules.hook_formats.replies import HookFailure
 from mcp_hooks.signatures import STANDARD
 from mcp_hooks.subscriptions.subscription import Endpoint
 

@@ -11,14 +11,14 @@ from typing import Any, Literal
 from platformdirs import user_state_path
 
 from mcp_hooks import shell
-from mcp_hooks.calls import hook_settings, own_commands
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
-from mcp_hooks.calls.rules.links import follow
-from mcp_hooks.calls.rules.path_spellings import loosely
-from mcp_hooks.calls.rules.paths import read_path
-from mcp_hooks.calls.rules.values import MOST_VALUES
 from mcp_hooks.config import Config, LiveConfig
+from mcp_hooks.rules.conditions.links import follow
+from mcp_hooks.rules.conditions.path_spellings import loosely
+from mcp_hooks.rules.conditions.paths import read_path
+from mcp_hooks.rules.conditions.values import MOST_VALUES
+from mcp_hooks.rules.protect_config import hook_settings, own_commands
 from mcp_hooks.shell.only_reading import words_that_may_be_changed
 
 _NAMES_OWN_FILE = Decision("require_approval", OWN_FILES_RULE, "It names a file of mcp-hooks itself.", is_plain=False)
