@@ -12,9 +12,10 @@ import anyio
 from mcp_hooks._util.errors import ConfigError, StoreError
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs, until_beat
+from mcp_hooks.approvals.requests import Approvals
+from mcp_hooks.approvals.waiting import ApprovalWait
+from mcp_hooks.approvals.watcher import ApprovalWatcher
 from mcp_hooks.calls.agent_calls import AgentCalls
-from mcp_hooks.calls.approval_wait import ApprovalWait
-from mcp_hooks.calls.approval_watcher import ApprovalWatcher
 from mcp_hooks.calls.claims import Claims
 from mcp_hooks.calls.continuations import Continuations
 from mcp_hooks.calls.conversations import Conversations
@@ -40,7 +41,6 @@ from mcp_hooks.events.listeners import Listeners
 from mcp_hooks.events.stats import Stats
 from mcp_hooks.events.time_slices import Pacer
 from mcp_hooks.net.connections import Connections
-from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.calls import Calls
 from mcp_hooks.operations.deliveries import Deliveries

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from mcp_hooks._util.errors import describe
-from mcp_hooks.calls.approval_wait import ApprovalWait, Wait, WaitingClient
+from mcp_hooks.approvals.waiting import ApprovalWait, Wait, WaitingClient
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
 from mcp_hooks.calls.outcomes import (

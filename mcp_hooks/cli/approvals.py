@@ -20,7 +20,7 @@ _ids_argument = click.argument("approval_ids", metavar="ID...", nargs=-1, requir
 
 
 def _grant_seconds(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
-    from mcp_hooks.operations.approvals import LONGEST_GRANT_SECONDS
+    from mcp_hooks.approvals.requests import LONGEST_GRANT_SECONDS
 
     if text is None:
         return None

@@ -3,11 +3,11 @@
 from typing import Any
 
 from mcp_hooks._util.errors import HooksError
+from mcp_hooks.approvals.views import View
 from mcp_hooks.cli import output
 from mcp_hooks.cli.keyboard import Keyboard
 from mcp_hooks.console.arguments import Piece, flattened
 from mcp_hooks.events.summary import summarize
-from mcp_hooks.operations.approval_views import View
 from mcp_hooks.operations.bundle import Operations
 
 _POLL_SECONDS = 0.25

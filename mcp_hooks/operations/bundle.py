@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.events.catalogue import Catalogue
-from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.calls import Calls
 from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.event_webhooks import EventWebhooks

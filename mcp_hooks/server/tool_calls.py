@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from mcp_hooks._util.errors import describe, explain
 from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.logs import log
+from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.auth.identity import caller_from, caller_of, client_name
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.claims import Claims
@@ -23,7 +24,6 @@ from mcp_hooks.calls.lifecycle import Lifecycle
 from mcp_hooks.calls.outcomes import Admission, AskedForInput, Denied, Ran, Refusal, Returned, StillWaiting, Threw
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.events.callers import Caller, current_caller
-from mcp_hooks.operations.approvals import Approvals
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.tool_messages import NO_ID, error_result, outcome_of, request_fault

@@ -4,8 +4,8 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.json_text import to_json
+from mcp_hooks.approvals.views import request_view
 from mcp_hooks.events.event import Event
-from mcp_hooks.operations.approval_views import request_view
 from mcp_hooks.store.bulk.connection import Values
 from mcp_hooks.store.engine.database import storable
 from mcp_hooks.store.tables.approvals import Approval

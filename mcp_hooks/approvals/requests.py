@@ -8,13 +8,13 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
+from mcp_hooks.approvals.ledger import ApprovalLedger, Claimant
+from mcp_hooks.approvals.views import View, grant_view, request_view, status_of, steps_of
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.publisher import Publisher
 from mcp_hooks.events import models
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event, EventFactory
-from mcp_hooks.operations.approval_ledger import ApprovalLedger, Claimant
-from mcp_hooks.operations.approval_views import View, grant_view, request_view, status_of, steps_of
 from mcp_hooks.store.engine import locks
 from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx, storable
 from mcp_hooks.store.tables import approvals, grants

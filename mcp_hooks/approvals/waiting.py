@@ -10,14 +10,14 @@ from typing import Any, Protocol
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks._util.logs import log
-from mcp_hooks.calls.approval_watcher import ApprovalWatcher, Watch
+from mcp_hooks.approvals.ledger import GRANTED
+from mcp_hooks.approvals.requests import TAKEN_OVER, Approvals, ApprovalSubject
+from mcp_hooks.approvals.watcher import ApprovalWatcher, Watch
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.outcomes import AskedForInput, Denied, Refusal, StillWaiting
 from mcp_hooks.calls.recorder import described, shown_name
 from mcp_hooks.config import Config, LiveConfig
-from mcp_hooks.operations.approval_ledger import GRANTED
-from mcp_hooks.operations.approvals import TAKEN_OVER, Approvals, ApprovalSubject
 from mcp_hooks.rules.conditions.values import Fields
 from mcp_hooks.rules.gate import Gate
 from mcp_hooks.rules.matching import patterns_met

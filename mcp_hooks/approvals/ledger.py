@@ -6,11 +6,11 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
+from mcp_hooks.approvals.views import step, steps_of
 from mcp_hooks.eventlog.publisher import Publisher
 from mcp_hooks.events import models
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import EventFactory
-from mcp_hooks.operations.approval_views import step, steps_of
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import approvals, grants
 from mcp_hooks.store.tables.approvals import Approval
