@@ -12,11 +12,11 @@ import anyio
 from mcp_hooks._util.errors import ConfigError, StoreError
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs, until_beat
+from mcp_hooks.agents.hooks.agent_calls import AgentCalls
+from mcp_hooks.agents.hooks.handoffs import Claims
 from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.approvals.waiting import ApprovalWait
 from mcp_hooks.approvals.watcher import ApprovalWatcher
-from mcp_hooks.calls.agent_calls import AgentCalls
-from mcp_hooks.calls.claims import Claims
 from mcp_hooks.calls.continuations import Continuations
 from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.calls.lifecycle import Lifecycle

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from mcp_hooks.agents import CLIENTS, respond
-from mcp_hooks.calls.agent_messages import HookAnswer
+from mcp_hooks.agents.clients import CLIENTS, respond
+from mcp_hooks.agents.reports import HookAnswer
 from tests.support.agent_payloads import CWD, SHELLS, denial_in, payload, shell
 
 pytestmark = pytest.mark.anyio

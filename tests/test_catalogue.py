@@ -8,9 +8,9 @@ import pytest
 from mcp import MCPError
 from starlette.requests import HTTPConnection
 
+from mcp_hooks.agents.reports import HookReport
 from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.rejections import BadToken
-from mcp_hooks.calls.agent_messages import HookReport
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import Catalogue
 from tests.support import eventually

@@ -15,9 +15,9 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_hooks import agents
 from mcp_hooks._util.json_document import JsonDocument
-from mcp_hooks.agents.settings.layouts import layout_of
+from mcp_hooks.agents import clients
+from mcp_hooks.agents.install.layouts import layout_of
 from mcp_hooks.cli import install, setup
 from mcp_hooks.cli.group import main
 from tests.support.repositories import repository, worktree
@@ -109,7 +109,7 @@ def test_install_hooks_each_event_once_and_uninstall_leaves_nothing(home, client
     run("install", client, *scope)
     installed, config = snapshot(home), home / ".config/mcp-hooks/mcp.config.json"
     hooks = read(layout_of(client, Path.cwd() if scope else None).hooks.file)["hooks"]
-    assert {agents.CLIENTS[client].events[event] for event in hooks} >= {"before", "after", "start"}
+    assert {clients.CLIENTS[client].events[event] for event in hooks} >= {"before", "after", "start"}
     for event, [item] in hooks.items():
         [entry] = item.get("hooks", [item])
         *words, seconds = shlex.split(entry.get("command") or entry["bash"])
@@ -317,7 +317,7 @@ def test_a_server_that_vs_code_debugs_is_not_wrapped():
     ],
 )
 def test_on_windows_a_hook_is_written_for_the_clients_own_shell(home, monkeypatch, client, start):
-    monkeypatch.setattr("mcp_hooks.agents.settings.layouts.IS_WINDOWS", True)
+    monkeypatch.setattr("mcp_hooks.agents.install.layouts.IS_WINDOWS", True)
     monkeypatch.setattr(setup, "own_command", lambda: [r"C:\Ann's apps\mcp-hooks.exe"])
     layout = layout_of(client, None).hooks
     run("install", client)

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from mcp_hooks import agents
+from mcp_hooks.agents import clients
 from mcp_hooks.events.callers import Caller
 from tests.support.agent_payloads import denial_in, payload, shell
 
@@ -19,7 +19,7 @@ NO_SECRETS = {"rules": [{"match": {"paths": {"path": "**/secrets/**"}}, "action"
 async def send(hooks, client, sent, *, is_local=True):
     """The reason of the denial, or None."""
     handle = partial(hooks.agent_calls.handle, caller=Caller("local"), is_local=is_local, seconds=5)
-    answer = await agents.respond(client, None, json.dumps(sent).encode(), handle, is_local=is_local)
+    answer = await clients.respond(client, None, json.dumps(sent).encode(), handle, is_local=is_local)
     return denial_in(client, json.loads(answer or "{}"))
 
 
@@ -139,7 +139,7 @@ async def test_only_rules_that_restrict_match_the_bare_name_of_a_plugins_server(
     ],
 )
 def test_a_tool_that_loads_a_url_is_a_fetch(client, tool, arguments, kind):
-    assert agents.CLIENTS[client].read(payload(client, "before", tool, arguments)).kind == kind
+    assert clients.CLIENTS[client].read(payload(client, "before", tool, arguments)).kind == kind
 
 
 async def test_an_outcome_is_a_success_only_if_it_was_seen(project):

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.agents.settings import changes, documents
-from mcp_hooks.agents.settings.changes import Change
+from mcp_hooks.agents.install import changes, documents
+from mcp_hooks.agents.install.changes import Change
 from mcp_hooks.config import loader
 from mcp_hooks.events.callers import OPERATOR
 

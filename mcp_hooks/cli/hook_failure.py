@@ -17,19 +17,19 @@ def answer_to_failure(request: Request, cause: str) -> tuple[bytes, int]:
 
 
 def _in_the_clients_form(request: Request, cause: str) -> tuple[bytes, int]:
-    from mcp_hooks import agents
     from mcp_hooks._util.logs import printable
+    from mcp_hooks.agents import clients
 
-    if request.client in agents.CLIENTS:
+    if request.client in clients.CLIENTS:
         reason = f"mcp-hooks could not check this call, so it is denied. {cause}"
-        denial = agents.refuse(request.client, request.event, request.payload, reason)
+        denial = clients.refuse(request.client, request.event, request.payload, reason)
         if not denial:
             print(f"mcp-hooks: warning: This event may not be recorded. {printable(cause)}", file=sys.stderr)
         return denial, 0
-    known = ", ".join(agents.CLIENTS)
+    known = ", ".join(clients.CLIENTS)
     print(f"mcp-hooks: error: There is no client {request.client!r}. Choose from: {known}.", file=sys.stderr)
     event = request.event or _event_in(request.payload)
-    stages = {client.events.get(event) for client in agents.CLIENTS.values()} - {None}
+    stages = {client.events.get(event) for client in clients.CLIENTS.values()} - {None}
     return b"", 0 if stages and "before" not in stages else _DENIES_IN_EVERY_CLIENT
 
 

@@ -14,8 +14,8 @@ from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.cli import setup
 
 if TYPE_CHECKING:
-    from mcp_hooks.agents.settings.changes import Change
-    from mcp_hooks.agents.settings.layouts import Layout
+    from mcp_hooks.agents.install.changes import Change
+    from mcp_hooks.agents.install.layouts import Layout
 
 _CLIENTS = ["claude-code", "codex", "gemini", "cursor", "copilot", "vscode", "claude-desktop"]
 _client_argument = click.argument("client", type=click.Choice(_CLIENTS))
@@ -37,9 +37,9 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Show the differe
 def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: str | None) -> None:
     """Add the hooks and the `hooks` MCP server to a client's settings."""
     from mcp_hooks._util.logs import printable
-    from mcp_hooks.agents.settings import changes
-    from mcp_hooks.agents.settings.layouts import layout_of
-    from mcp_hooks.agents.settings.wanted import Wanted
+    from mcp_hooks.agents.install import changes
+    from mcp_hooks.agents.install.layouts import layout_of
+    from mcp_hooks.agents.install.wanted import Wanted
     from mcp_hooks.cli import earlier_starter
     from mcp_hooks.config import loader
     from mcp_hooks.config.models.config_file import Settings
@@ -84,8 +84,8 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
 @_dry_run_option
 def uninstall(client: str, project: bool, dry_run: bool) -> None:
     """Take out of a client's settings what `install` put in. The config and the database stay."""
-    from mcp_hooks.agents.settings import changes
-    from mcp_hooks.agents.settings.layouts import layout_of
+    from mcp_hooks.agents.install import changes
+    from mcp_hooks.agents.install.layouts import layout_of
 
     layout = layout_of(client, Path.cwd() if project else None)
     with _alone(dry_run):
@@ -102,7 +102,7 @@ def uninstall(client: str, project: bool, dry_run: bool) -> None:
 def _warnings(layout: "Layout", project: bool) -> Iterator[str]:
     """What keeps the installation from doing all that its user expects."""
     from mcp_hooks._util.projects import other_work_trees
-    from mcp_hooks.agents.settings import switches
+    from mcp_hooks.agents.install import switches
 
     yield from switches.in_the_way(layout.client, Path.cwd())
     if layout.client == "codex" and switches.has_hooks_in_codex_config(layout.servers.file):
@@ -125,7 +125,7 @@ def _has_login(config: Path, url: str) -> bool:
 
 @contextlib.contextmanager
 def _alone(dry_run: bool) -> Iterator[None]:
-    from mcp_hooks.agents.settings import backups
+    from mcp_hooks.agents.install import backups
 
     try:
         with contextlib.nullcontext() if dry_run else backups.locked():

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 
-from mcp_hooks import agents
 from mcp_hooks import config as configuration
 from mcp_hooks._util.errors import StoreError, describe
 from mcp_hooks._util.logs import log, log_to_stderr
-from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
+from mcp_hooks.agents import clients
+from mcp_hooks.agents.reports import HookAnswer, HookReport
 from mcp_hooks.config import Config
 from mcp_hooks.daemon.messages import HookFailed, Request
 from mcp_hooks.events.callers import LOCAL, Caller
@@ -61,11 +61,11 @@ async def answer(runtime: Runtime, request: Request, before_tool: Callable[[], o
         caller = caller_of(request, runtime.config.current)
         return await runtime.agent_calls.handle(report, caller, is_local=True, seconds=seconds)
 
-    if request.client not in agents.CLIENTS:
+    if request.client not in clients.CLIENTS:
         raise HookFailed(f"The background process knows no client {request.client!r}.")
     if runtime.config.current.settings.http.is_reserved(request.agent_id):
         raise HookFailed("MCP_HOOKS_AGENT_ID: only callers from http.oidc may have a name that starts with 'oidc:'.")
-    return await agents.respond(request.client, request.event, request.payload, handle)
+    return await clients.respond(request.client, request.event, request.payload, handle)
 
 
 def caller_of(request: Request, config: Config) -> Caller:

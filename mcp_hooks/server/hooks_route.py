@@ -17,14 +17,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from mcp_hooks import agents
 from mcp_hooks._util.logs import Throttle, log
+from mcp_hooks.agents import clients
+from mcp_hooks.agents.hooks.agent_calls import AgentCalls
+from mcp_hooks.agents.reports import HookAnswer, HookReport
 from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.identity import CREDENTIAL_KEY, caller_from
 from mcp_hooks.auth.rejections import OnlyForApprovals, Rejected
 from mcp_hooks.auth.tokens import OurToken
-from mcp_hooks.calls.agent_calls import AgentCalls
-from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.settings import ANONYMOUS
 from mcp_hooks.events.callers import Caller
@@ -34,7 +34,7 @@ from mcp_hooks.server.web import REFUSAL_KEY
 DEFAULT_TIMEOUT_SECONDS = 30
 """The shortest default time-out of any client, which is assumed unless the URL has `?timeout=`."""
 
-_NO_SUCH_CLIENT = f"The URL must end in one of these clients: {', '.join(agents.CLIENTS)}."
+_NO_SUCH_CLIENT = f"The URL must end in one of these clients: {', '.join(clients.CLIENTS)}."
 _STOPPING = "The server is shutting down."
 # Of a refused request, only enough is read to tell who sent it and whether a tool is waiting.
 _REFUSED_BYTES = 64 * 1024
@@ -100,7 +100,7 @@ class HooksEndpoint:
         except _Refused as refused:
             return hook.refusal(refused.status, refused.reason)
         handle = partial(self._handle, caller, deadline)
-        answer = await agents.respond(hook.client, hook.event, hook.body, handle, is_local=False)
+        answer = await clients.respond(hook.client, hook.event, hook.body, handle, is_local=False)
         return Response(answer or b"{}", media_type="application/json")
 
     async def _admit(self, hook: "_HookRequest", deadline: float) -> Caller:
@@ -116,7 +116,7 @@ class HooksEndpoint:
         is_json = request.headers.get("content-type", "").lower().startswith("application/json")
         if token is None and not is_json:
             raise _Refused(415, "The Content-Type must be application/json.")
-        if hook.client not in agents.CLIENTS:
+        if hook.client not in clients.CLIENTS:
             raise _Refused(404, _NO_SUCH_CLIENT)
         identity = {
             "user": AuthenticatedUser(token) if token else None,
@@ -177,11 +177,11 @@ class _HookRequest:
         self.body = b"".join(chunks)
 
     def refusal(self, status: int, reason: str) -> Response:
-        if self.client not in agents.CLIENTS and agents.names_no_hook(self.event, self.body):
+        if self.client not in clients.CLIENTS and clients.names_no_hook(self.event, self.body):
             # No tool is waiting, and a sender of webhooks would take a 200 for delivered.
             return JSONResponse({"error": _NO_SUCH_CLIENT}, 404)
         # A mistyped URL must deny too. Claude Code's reader also knows the other clients that have HTTP hooks.
-        client = self.client if self.client in agents.CLIENTS else "claude-code"
-        if denial := agents.refuse(client, self.event, self.body, f"mcp-hooks did not check this call. {reason}"):
+        client = self.client if self.client in clients.CLIENTS else "claude-code"
+        if denial := clients.refuse(client, self.event, self.body, f"mcp-hooks did not check this call. {reason}"):
             return Response(denial, media_type="application/json")
         return JSONResponse({"error": reason}, status)

@@ -6,10 +6,10 @@ from typing import Any
 
 from mcp.server import Server
 
-from mcp_hooks import agents
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
+from mcp_hooks.agents import clients
 from mcp_hooks.config import Config
 from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.events.models import SessionStart
@@ -117,7 +117,7 @@ class ProxyServer:
         if config is self._config.current:
             offers = directory.offers[TOOLS]
             aliases = [offer.alias for offer in offers.values()]
-            clients = agents.CLIENTS.values()
+            clients = clients.CLIENTS.values()
             agent_tools = [name for client in clients for names in client.tools.values() for name in names]
             warn_of_idle_rules(config.settings.permissions, [*self.toolbox, *offers, *aliases], agent_tools)
 

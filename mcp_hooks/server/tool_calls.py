@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from mcp_hooks._util.errors import describe, explain
 from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.logs import log
+from mcp_hooks.agents.hooks.handoffs import Claims
 from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.auth.identity import caller_from, caller_of, client_name
 from mcp_hooks.calls.call import Call, Route
-from mcp_hooks.calls.claims import Claims
 from mcp_hooks.calls.continuations import Continuations, split_state
 from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.calls.lifecycle import Lifecycle

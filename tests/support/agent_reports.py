@@ -1,6 +1,6 @@
 """What a coding agent's hook reports, handed straight to a runtime in this process."""
 
-from mcp_hooks.calls.agent_messages import HookReport
+from mcp_hooks.agents.reports import HookReport
 from mcp_hooks.events.callers import Caller
 
 

@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.client import Client, Ending, as_object, error_text, names_after_server, text_at
-from mcp_hooks.calls.agent_messages import HookReport
+from mcp_hooks.agents.clients.base import Client, Ending, as_object, error_text, names_after_server, text_at
+from mcp_hooks.agents.reports import HookReport
 from mcp_hooks.rules.conditions.path_spellings import DRIVE, without_mention
 
 # Gemini puts these lines after a command's output, so the pattern holds only at the end of the text.

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_state_path
 
-from mcp_hooks.agents.settings import files
+from mcp_hooks.agents.install import files
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import StoreError
-from mcp_hooks.calls.agent_firings import Firing, Match
+from mcp_hooks.agents.hooks.firings import Firing, Match
 from mcp_hooks.calls.call import Call
 from mcp_hooks.store.engine import locks
 from mcp_hooks.store.engine.database import Database, Tx

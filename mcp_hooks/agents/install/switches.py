@@ -9,8 +9,8 @@ from typing import Any
 
 from platformdirs import site_config_path
 
-from mcp_hooks.agents.settings import documents, files
-from mcp_hooks.agents.settings.layouts import layout_of
+from mcp_hooks.agents.install import documents, files
+from mcp_hooks.agents.install.layouts import layout_of
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcp_hooks._util.json_document import Keys
-from mcp_hooks.agents.settings.documents import Document, prune, section
-from mcp_hooks.agents.settings.layouts import HookLayout
-from mcp_hooks.agents.settings.wanted import Wanted
+from mcp_hooks.agents.install.documents import Document, prune, section
+from mcp_hooks.agents.install.layouts import HookLayout
+from mcp_hooks.agents.install.wanted import Wanted
 
 _SECONDS_WITHOUT_APPROVAL = 30
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.client import Client, Ending, error_text, text_at
+from mcp_hooks.agents.clients.base import Client, Ending, error_text, text_at
 
 
 class ClaudeCode(Client):

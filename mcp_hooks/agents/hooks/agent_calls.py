@@ -9,14 +9,15 @@ from functools import partial
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.logs import log
-from mcp_hooks.calls import agent_firings, private_arguments
-from mcp_hooks.calls.agent_call_rows import AgentCallRows
-from mcp_hooks.calls.agent_firings import Firing
-from mcp_hooks.calls.agent_messages import HookAnswer, HookReport
-from mcp_hooks.calls.agent_routes import route_of
+from mcp_hooks.agents.hooks import firings
+from mcp_hooks.agents.hooks.call_rows import AgentCallRows
+from mcp_hooks.agents.hooks.conversation_projects import ConversationProjects
+from mcp_hooks.agents.hooks.firings import Firing
+from mcp_hooks.agents.hooks.handoffs import Claims
+from mcp_hooks.agents.hooks.routes import route_of
+from mcp_hooks.agents.reports import HookAnswer, HookReport
+from mcp_hooks.calls import private_arguments
 from mcp_hooks.calls.call import Call, Claim
-from mcp_hooks.calls.claims import Claims
-from mcp_hooks.calls.conversation_projects import ConversationProjects
 from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.calls.lifecycle import Lifecycle, Passage
 from mcp_hooks.calls.outcomes import Admission, Cancelled, Denied, Returned, StillWaiting
@@ -120,7 +121,7 @@ class AgentCalls:
         seconds = deadline - time.monotonic()
         may_ask = self._config.current.settings.approvals.ask_in_client and call.is_local and report.can_ask
         firing, decide_by = Firing.of(report, call, self._vault), times.now() + seconds
-        match = await self._rows.match(firing, call, partial(agent_firings.arrive, firing, call, decide_by))
+        match = await self._rows.match(firing, call, partial(firings.arrive, firing, call, decide_by))
         if match.before:
             row = await self._rows.once_decided(match.after)
             answer = self._answer_again(row, may_ask)
@@ -165,7 +166,7 @@ class AgentCalls:
 
     async def _after(self, report: HookReport, call: Call) -> None:
         firing = Firing.of(report, call, self._vault)
-        row = (await self._rows.match(firing, call, partial(agent_firings.leave, firing, call))).before
+        row = (await self._rows.match(firing, call, partial(firings.leave, firing, call))).before
         outcome = (
             Cancelled() if report.cancelled else Returned(report.result or {}, report.error, report.outcome_unknown)
         )

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.agents.settings import backups, documents, files, hook_entries, server_entries
-from mcp_hooks.agents.settings.backups import Backup
-from mcp_hooks.agents.settings.layouts import Layout
-from mcp_hooks.agents.settings.wanted import Wanted
+from mcp_hooks.agents.install import backups, documents, files, hook_entries, server_entries
+from mcp_hooks.agents.install.backups import Backup
+from mcp_hooks.agents.install.layouts import Layout
+from mcp_hooks.agents.install.wanted import Wanted
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_hooks._util.json_document import JsonDocument, Keys
-from mcp_hooks.agents.settings.toml_document import TomlDocument
+from mcp_hooks.agents.install.toml_document import TomlDocument
 
 Document = JsonDocument | TomlDocument
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.client import Ending, names_after_server
-from mcp_hooks.agents.github_hooks import GitHubClient, is_from_vscode
+from mcp_hooks.agents.clients.base import Ending, names_after_server
+from mcp_hooks.agents.clients.github_hooks import GitHubClient, is_from_vscode
 
 
 class VsCode(GitHubClient):

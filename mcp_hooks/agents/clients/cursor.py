@@ -3,7 +3,7 @@
 from typing import Any
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.client import Client, Ending, as_object, error_text, failure_in, text_at
+from mcp_hooks.agents.clients.base import Client, Ending, as_object, error_text, failure_in, text_at
 
 
 class Cursor(Client):

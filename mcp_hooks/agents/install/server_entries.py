@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcp_hooks._util.json_document import Keys
-from mcp_hooks.agents.settings import remote_entries
-from mcp_hooks.agents.settings.documents import Document, lookup, prune, section
-from mcp_hooks.agents.settings.layouts import ServerLayout
-from mcp_hooks.agents.settings.wanted import Wanted
+from mcp_hooks.agents.install import remote_entries
+from mcp_hooks.agents.install.documents import Document, lookup, prune, section
+from mcp_hooks.agents.install.layouts import ServerLayout
+from mcp_hooks.agents.install.wanted import Wanted
 
 _NAME = "hooks"
 _MARK = "MCP_HOOKS_INSTALLED"

@@ -3,9 +3,9 @@
 from typing import Any
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.client import Ending, as_object, error_text, names_after_server, text_at
-from mcp_hooks.agents.github_hooks import GitHubClient, is_from_copilot
-from mcp_hooks.calls.agent_messages import Stage
+from mcp_hooks.agents.clients.base import Ending, as_object, error_text, names_after_server, text_at
+from mcp_hooks.agents.clients.github_hooks import GitHubClient, is_from_copilot
+from mcp_hooks.agents.reports import Stage
 
 _OWN_NAMES = {
     "Bash": "bash",

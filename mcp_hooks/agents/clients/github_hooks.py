@@ -1,7 +1,7 @@
 """What Copilot CLI and VS Code share: they load the same hook files, and some of their payloads look alike."""
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.client import Client, text_at
+from mcp_hooks.agents.clients.base import Client, text_at
 
 
 def is_from_vscode(payload: Json) -> bool:

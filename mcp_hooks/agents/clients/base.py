@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.named_paths import named_paths
-from mcp_hooks.calls.agent_messages import HookAnswer, HookReport, Stage
+from mcp_hooks.agents.clients.named_paths import named_paths
+from mcp_hooks.agents.reports import HookAnswer, HookReport, Stage
 
 _LONGEST_NAME = 256
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.client import Client, Ending, failure_in, text_at
-from mcp_hooks.calls.agent_messages import HookReport
+from mcp_hooks.agents.clients.base import Client, Ending, failure_in, text_at
+from mcp_hooks.agents.reports import HookReport
 
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
 _TRANSCRIPT_TAIL_BYTES = 4 * 1024 * 1024

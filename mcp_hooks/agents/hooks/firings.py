@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mcp_hooks._util import times
-from mcp_hooks.calls.agent_messages import HookReport
+from mcp_hooks.agents.reports import HookReport
 from mcp_hooks.calls.call import Call
 from mcp_hooks.store.tables.agent_calls import AgentCall
 from mcp_hooks.store.vault import Vault

@@ -4,8 +4,8 @@ import re
 import shlex
 from typing import Any
 
-from mcp_hooks.agents.settings.layouts import ServerLayout
-from mcp_hooks.agents.settings.wanted import Wanted
+from mcp_hooks.agents.install.layouts import ServerLayout
+from mcp_hooks.agents.install.wanted import Wanted
 
 _HEADERS = "MCP_HOOKS_HEADERS"
 """Headers travel in the environment, because other users can read a command line."""

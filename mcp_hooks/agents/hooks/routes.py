@@ -2,7 +2,7 @@
 
 import re
 
-from mcp_hooks.calls.agent_messages import HookReport
+from mcp_hooks.agents.reports import HookReport
 from mcp_hooks.calls.call import Route
 from mcp_hooks.config import Config
 
