@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from mcp_hooks.gateway import instructions, listings
+from mcp_hooks.gateway import instructions
 from mcp_hooks.gateway.instructions import Section
-from mcp_hooks.gateway.patterns import compiles_in_javascript
-from mcp_hooks.gateway.schema_repair import repaired
+from mcp_hooks.gateway.listings import fetching
+from mcp_hooks.gateway.listings.patterns import compiles_in_javascript
+from mcp_hooks.gateway.listings.schema_repair import repaired
 from tests.support.project import node_module
 
 DRAFT_4, DRAFT_7 = (f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 7))
@@ -127,7 +128,7 @@ async def test_a_listing_keeps_the_tools_that_can_be_repaired_and_names_the_othe
         return {"tools": tools}
 
     warnings = []
-    listing = await listings.fetch(SimpleNamespace(request=request), listings.TOOLS, warnings.append, portable=True)
+    listing = await fetching.fetch(SimpleNamespace(request=request), fetching.TOOLS, warnings.append, portable=True)
     assert list(listing.items.values()) == [
         {"name": "php", "inputSchema": {"properties": {}, "type": "object"}, "outputSchema": {}, "annotations": {}},
         {"name": "nulls", "inputSchema": {"type": "object"}, "annotations": {}},

@@ -14,9 +14,9 @@ from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks.cli.group import main
 from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.config.models.oauth import OAuth
-from mcp_hooks.gateway import callback, oauth, signing_in
-from mcp_hooks.gateway.login import Login
-from mcp_hooks.gateway.oauth import _Store
+from mcp_hooks.gateway.oauth import callback, sdk_client, signing_in
+from mcp_hooks.gateway.oauth.login import Login
+from mcp_hooks.gateway.oauth.sdk_client import _Store
 from mcp_hooks.operations.logins import TOKENS, Wanted
 from mcp_hooks.store.tables import logins
 
@@ -229,8 +229,8 @@ def test_install_wraps_a_server_that_signs_in_only_once_there_is_a_login(project
 @pytest.mark.anyio
 @pytest.mark.parametrize("issuer", ["https://accounts.google.com", "https://login.example"])
 async def test_only_google_is_asked_for_offline_access_in_its_own_way(project, monkeypatch, issuer):
-    monkeypatch.setattr(oauth.OAuthClient, "_user_auth", lambda _, settings: settings)
+    monkeypatch.setattr(sdk_client.OAuthClient, "_user_auth", lambda _, settings: settings)
     entry = load(project, oauth={"clientId": "a", "issuer": issuer}).servers["up"]
-    settings = await oauth.OAuthClient(entry, None).configured()
+    settings = await sdk_client.OAuthClient(entry, None).configured()
     expected = {"access_type": "offline", "prompt": "consent"} if "google" in issuer else {}
     assert dict(settings.authorization_params) == expected

@@ -18,7 +18,7 @@ from mcp_hooks.cli.common import config_option, load_config, load_operators_conf
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
     from mcp_hooks.config.models.config_file import ServerEntry
-    from mcp_hooks.gateway.callback import Callback
+    from mcp_hooks.gateway.oauth.callback import Callback
     from mcp_hooks.operations.logins import Logins
 
 
@@ -65,7 +65,7 @@ def logout(server: str, oauth: dict[str, Any] | None, config_path: str | None) -
 
 
 async def _log_in(server: str, oauth: dict[str, Any] | None, config_path: str | None, *, use_browser: bool) -> None:
-    from mcp_hooks.gateway import signing_in
+    from mcp_hooks.gateway.oauth import signing_in
 
     async with _found(server, oauth, config_path, check_key=True) as (name, entry, logins):
         if obstacle := entry.login_obstacle:
@@ -84,7 +84,7 @@ async def _log_in(server: str, oauth: dict[str, Any] | None, config_path: str | 
 
 
 async def _log_out(server: str, oauth: dict[str, Any] | None, config_path: str | None) -> None:
-    from mcp_hooks.gateway import signing_in
+    from mcp_hooks.gateway.oauth import signing_in
 
     async with _found(server, oauth, config_path, check_key=False) as (name, entry, logins):
         state = await logins.state(entry.url or "")

@@ -10,7 +10,7 @@ from mcp_hooks._util.logs import Throttle
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.gateway.directory import Directory
-from mcp_hooks.gateway.listings import TOOLS, Listing
+from mcp_hooks.gateway.listings.fetching import TOOLS, Listing
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.operations.tool_changes import ToolChanges, digest_of
 

@@ -16,7 +16,7 @@ from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.gateway import names
 from mcp_hooks.gateway.clients import Clients
-from mcp_hooks.gateway.listings import KINDS, RESOURCES, TEMPLATES, TOOLS, Kind
+from mcp_hooks.gateway.listings.fetching import KINDS, RESOURCES, TEMPLATES, TOOLS, Kind
 from mcp_hooks.gateway.names import Offer
 from mcp_hooks.gateway.upstream import Upstream
 

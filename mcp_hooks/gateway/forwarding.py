@@ -14,8 +14,8 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.gateway.clients import Client
+from mcp_hooks.gateway.connection.link import Link
 from mcp_hooks.gateway.in_flight import ForwardedRequest
-from mcp_hooks.gateway.link import Link
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.protocol.eras import (
     RESOURCE_NOT_FOUND,

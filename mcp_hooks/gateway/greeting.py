@@ -7,8 +7,8 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERS
 
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.gateway import instructions
+from mcp_hooks.gateway.connection.link import Hello, Link
 from mcp_hooks.gateway.in_flight import QUESTIONS
-from mcp_hooks.gateway.link import Hello, Link
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.protocol.eras import OUR_INFO, Context, is_modern, meta_of, without_tasks
 

@@ -10,7 +10,7 @@ from mcp import InvalidUriTemplate, UriTemplate
 from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.tool_names import public_name, with_hash
 from mcp_hooks.calls.call import Route
-from mcp_hooks.gateway.listings import Kind
+from mcp_hooks.gateway.listings.fetching import Kind
 from mcp_hooks.gateway.upstream import Upstream
 
 

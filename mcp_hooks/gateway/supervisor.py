@@ -12,8 +12,8 @@ from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
 from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import ServerDisconnected
+from mcp_hooks.gateway.connection.link import Hello
 from mcp_hooks.gateway.directory import Directory
-from mcp_hooks.gateway.link import Hello
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.operations.logins import Logins
 

@@ -21,15 +21,16 @@ from mcp_hooks.config.folders import folders_of
 from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import ServerConnected, ServerDisconnected
-from mcp_hooks.gateway import listings, transports
 from mcp_hooks.gateway.clients import Clients
+from mcp_hooks.gateway.connection import transports
+from mcp_hooks.gateway.connection.link import SUSPECT_ERRORS, Hello, Link
+from mcp_hooks.gateway.connection.remote import NoTokenError, Remote, RequestFailed, SessionRefusedError
+from mcp_hooks.gateway.connection.watches import Watches
 from mcp_hooks.gateway.in_flight import RequestsInFlight
-from mcp_hooks.gateway.kept_listings import FETCH_SECONDS, KeptListings
-from mcp_hooks.gateway.link import SUSPECT_ERRORS, Hello, Link
-from mcp_hooks.gateway.listings import KINDS, Kind, Listing
-from mcp_hooks.gateway.login import Login
-from mcp_hooks.gateway.remote import NoTokenError, Remote, RequestFailed, SessionRefusedError
-from mcp_hooks.gateway.watches import Watches
+from mcp_hooks.gateway.listings import fetching
+from mcp_hooks.gateway.listings.fetching import KINDS, Kind, Listing
+from mcp_hooks.gateway.listings.kept import FETCH_SECONDS, KeptListings
+from mcp_hooks.gateway.oauth.login import Login
 from mcp_hooks.operations.logins import Logins
 from mcp_hooks.protocol.eras import without_envelope
 
@@ -300,13 +301,13 @@ class Upstream:
         fetches = {kind: self.listings.refresh(kind, announce=True, anew=True) for kind in KINDS.values()}
         await asyncio.wait(fetches.values(), timeout=FETCH_SECONDS)
         if self._login:
-            tools = fetches[listings.TOOLS]
+            tools = fetches[fetching.TOOLS]
             if tools.done() and isinstance(refusal := tools.result(), NoTokenError):
                 raise refusal  # The server let us in, but lists its tools only with a token.
             await self._login.after_connecting()
         self.listed = True
         self.listings.drop_remembered()
-        self._on_listing(listings.TOOLS, False)
+        self._on_listing(fetching.TOOLS, False)
         self.changed.ring()
         self._emitter.record(ServerConnected(server=self.name, reason=reason))
         async with anyio.create_task_group() as group:

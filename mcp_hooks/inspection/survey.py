@@ -15,7 +15,7 @@ from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.eventlog.settings import DeliverySettings
 from mcp_hooks.events.callers import LOCAL, Caller
 from mcp_hooks.gateway.change_watch import ChangeWatch
-from mcp_hooks.gateway.listings import TOOLS
+from mcp_hooks.gateway.listings.fetching import TOOLS
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.proxy_server import ProxyServer
 from mcp_hooks.store.tables import keys

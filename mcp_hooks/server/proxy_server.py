@@ -13,9 +13,9 @@ from mcp_hooks.agents import clients
 from mcp_hooks.config import Config
 from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.events.models import SessionStart
-from mcp_hooks.gateway.listings import TOOLS
+from mcp_hooks.gateway.listings.fetching import TOOLS
+from mcp_hooks.gateway.listings.remembered import RememberedListings
 from mcp_hooks.gateway.proxy import Proxy
-from mcp_hooks.gateway.remembered import RememberedListings
 from mcp_hooks.plugins.host import PluginHost
 from mcp_hooks.plugins.reload_tool import reload_tool
 from mcp_hooks.rules.by_name import warn_of_idle_rules

@@ -17,7 +17,7 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.models import PromptGet, ResourceRead
 from mcp_hooks.gateway import names
-from mcp_hooks.gateway.listings import PROMPTS, RESOURCES, TEMPLATES
+from mcp_hooks.gateway.listings.fetching import PROMPTS, RESOURCES, TEMPLATES
 from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.server.conversation_ids import conversation_of

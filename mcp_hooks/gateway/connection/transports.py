@@ -12,9 +12,9 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models.config_file import ServerEntry
-from mcp_hooks.gateway.child import Child
-from mcp_hooks.gateway.login import Login
-from mcp_hooks.gateway.remote import Remote
+from mcp_hooks.gateway.connection.child import Child
+from mcp_hooks.gateway.connection.remote import Remote
+from mcp_hooks.gateway.oauth.login import Login
 
 
 class Transport(Protocol):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from mcp import MCPError
 
 from mcp_hooks._util.tasks import Bell, Tasks
-from mcp_hooks.gateway.link import Link
+from mcp_hooks.gateway.connection.link import Link
 
 _LISTS = ("tools", "prompts", "resources")
 

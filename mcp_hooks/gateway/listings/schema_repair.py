@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.gateway.patterns import compiles_in_javascript, compiles_in_python
+from mcp_hooks.gateway.listings.patterns import compiles_in_javascript, compiles_in_python
 
 _DROP = object()
 _ONE_SCHEMA = {

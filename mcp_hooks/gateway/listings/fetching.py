@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 
 from mcp_hooks._util.errors import explain
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.gateway import schema_repair
-from mcp_hooks.gateway.link import Link
+from mcp_hooks.gateway.connection.link import Link
+from mcp_hooks.gateway.listings import schema_repair
 
 _MAX_PAGES = 1000
 

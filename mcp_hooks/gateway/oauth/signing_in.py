@@ -9,8 +9,8 @@ from mcp.client.oauth import Challenge, OAuthError, Tokens, UserAuth
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config.models.config_file import ServerEntry
-from mcp_hooks.gateway.callback import Callback, listening
-from mcp_hooks.gateway.oauth import OAuthClient, in_words
+from mcp_hooks.gateway.oauth.callback import Callback, listening
+from mcp_hooks.gateway.oauth.sdk_client import OAuthClient, in_words
 from mcp_hooks.operations.logins import Logins, Wanted
 
 _PERSON_MINUTES = 10

@@ -7,7 +7,7 @@ from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks.gateway.directory import Directory
-from mcp_hooks.gateway.listings import KINDS
+from mcp_hooks.gateway.listings.fetching import KINDS
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.store.engine.database import Database
 from mcp_hooks.store.tables import listings

@@ -18,7 +18,7 @@ from mcp_hooks.operations.logins import Logins, LoginState, Wanted
 if TYPE_CHECKING:
     import httpx2
 
-    from mcp_hooks.gateway.oauth import StoredAuth
+    from mcp_hooks.gateway.oauth.sdk_client import StoredAuth
 
 _WAITING_POLL_SECONDS = 1
 _SETTLED_POLL_SECONDS = 5
@@ -92,7 +92,7 @@ class Login:
         if not (self._state.has_tokens or self._entry.has_client_credentials):
             return None
         if self._auth is None:
-            from mcp_hooks.gateway.oauth import StoredAuth
+            from mcp_hooks.gateway.oauth.sdk_client import StoredAuth
 
             self._auth = StoredAuth(self._entry, self._logins, self._config)
         return self._auth
@@ -110,7 +110,7 @@ class Login:
         await self._read_state()
         if auth := self.auth():
             return auth
-        from mcp_hooks.gateway.oauth import challenge_of
+        from mcp_hooks.gateway.oauth.sdk_client import challenge_of
 
         reason = "Its stored one was made with another secret key." if self._state.has_foreign_tokens else ""
         raise LoginNeeded(reason, challenge_of(response, self._url), ends_login=False)

@@ -9,9 +9,9 @@ from mcp import MCPError
 from mcp_types import CONNECTION_CLOSED, METHOD_NOT_FOUND, REQUEST_TIMEOUT
 
 from mcp_hooks._util.tasks import Bell, Tasks
-from mcp_hooks.gateway import listings
-from mcp_hooks.gateway.link import SUSPECT_ERRORS, Link
-from mcp_hooks.gateway.listings import KINDS, TOOLS, Kind, Listing
+from mcp_hooks.gateway.connection.link import SUSPECT_ERRORS, Link
+from mcp_hooks.gateway.listings import fetching
+from mcp_hooks.gateway.listings.fetching import KINDS, TOOLS, Kind, Listing
 
 FETCH_SECONDS = 120
 
@@ -101,7 +101,7 @@ class KeptListings(Mapping[Kind, Listing]):
             return None
         try:
             with anyio.fail_after(FETCH_SECONDS):
-                listing = await listings.fetch(link, kind, self._warn, portable=self._portable)
+                listing = await fetching.fetch(link, kind, self._warn, portable=self._portable)
         except TimeoutError:
             return MCPError(REQUEST_TIMEOUT, f"The server '{self._server}' did not answer {kind.method}.")
         except MCPError as error:

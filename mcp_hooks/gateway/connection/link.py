@@ -23,7 +23,7 @@ from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.gateway.remote import RequestFailed, SessionRefusedError
+from mcp_hooks.gateway.connection.remote import RequestFailed, SessionRefusedError
 from mcp_hooks.protocol.eras import OUR_INFO, meta_of
 
 _PROBE_SECONDS = 3  # Some legacy servers never answer a method that they do not know.

@@ -1,0 +1,1 @@
+"""Logs in to upstream servers. Only `sdk_client.py` and `signing_in.py` import the SDK's OAuth client."""
