@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mcp_hooks.hooks import Hooks
     from mcp_hooks.plugins.context import PluginContext
     from mcp_hooks.plugins.objections import Deny, RequireApproval
-    from mcp_hooks.server.attach import attach
+    from mcp_hooks.server.attach.attaching import attach
     from mcp_hooks.signatures import VerificationError, verify
 else:
     # Names are loaded on first use, so that neither an agent's hook nor a receiver pays for what it does not need.

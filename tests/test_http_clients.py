@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from starlette.routing import Mount, Route
 
 from mcp_hooks.config.models.config_file import Http
-from mcp_hooks.server import http_sessions
-from mcp_hooks.server.http_accept import JSON, STREAM
-from mcp_hooks.server.http_sessions import SessionTable
-from mcp_hooks.server.routing import Routes
+from mcp_hooks.server.http import sessions
+from mcp_hooks.server.http.accept import JSON, STREAM
+from mcp_hooks.server.http.routing import Routes
+from mcp_hooks.server.http.sessions import SessionTable
 from tests.support import DEADLINE, eventually
 from tests.support.project import ERAS, ROOT, plain, webhook
 
@@ -39,7 +39,7 @@ WITH_FEW_SESSIONS = """
 import sys
 from mcp_hooks.cli import main
 from mcp_hooks.server import http_sessions
-http_sessions.MAX_IDLE_PER_CALLER = 3
+sessions.MAX_IDLE_PER_CALLER = 3
 sys.argv[1:] = ["serve", "--http", "--port", "0"]
 main()
 """
@@ -236,9 +236,9 @@ def test_a_full_server_evicts_another_callers_session_only_once_it_is_long_unuse
                 pass
 
     for caller in "abcde":
-        open_sessions(caller, http_sessions.MAX_IDLE_PER_CALLER)
-    open_sessions("few", http_sessions.ALWAYS_ALLOWED)
-    open_sessions("many", http_sessions.ALWAYS_ALLOWED + 1)
+        open_sessions(caller, sessions.MAX_IDLE_PER_CALLER)
+    open_sessions("few", sessions.ALWAYS_ALLOWED)
+    open_sessions("many", sessions.ALWAYS_ALLOWED + 1)
     assert (table.next_to_evict("few"), table.next_to_evict("many")) == (None, "many-0")
-    now = http_sessions.ACTIVE_SECONDS + 1
+    now = sessions.ACTIVE_SECONDS + 1
     assert table.next_to_evict("few") == "a-0"

@@ -12,7 +12,7 @@ from tests.support.project import plain
 # The SDK itself imports starlette, uvicorn and httpx2, so they cannot be on this list.
 HEAVY = {
     *("aiohttp", "filelock", "jinja2", "jsonschema", "jwt", "prometheus_client", "psycopg", "rich", "tomlkit"),
-    *("tree_sitter", "tree_sitter_bash", "yaml", "mcp_hooks.console", "mcp_hooks.server.http"),
+    *("tree_sitter", "tree_sitter_bash", "yaml", "mcp_hooks.console", "mcp_hooks.server.http.serving"),
 }
 
 DEFERRED_SDK = """

@@ -52,10 +52,10 @@ def console(config_path: str | None, host: str | None, port: int | None) -> None
 
     from mcp_hooks._util import process
     from mcp_hooks.console import Console
-    from mcp_hooks.server.hooks_route import HooksEndpoint
-    from mcp_hooks.server.metrics import metrics_route
-    from mcp_hooks.server.storage_state import StorageState
-    from mcp_hooks.server.web import Site
+    from mcp_hooks.server.http.hooks_route import HooksEndpoint
+    from mcp_hooks.server.http.metrics import metrics_route
+    from mcp_hooks.server.http.storage_state import StorageState
+    from mcp_hooks.server.http.web import Site
 
     async def run() -> None:
         storage = StorageState(runtime.database, runtime.journal)

@@ -133,7 +133,7 @@ def _run(config: "Config", servers: Mapping[str, "ServerEntry"], *, http: bool, 
         server = ProxyServer(runtime, servers, http=http, wrap=wrap)
     if http:
         from mcp_hooks.console import Console
-        from mcp_hooks.server import http as transport
+        from mcp_hooks.server.http import serving as transport
 
         console = partial(Console, runtime.config, runtime.operations, runtime.vault, always_link=False)
         process.run(

@@ -23,7 +23,7 @@ from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.tool_messages import outcome_of
 from mcp_hooks.rules.gate import Gate
-from mcp_hooks.server.host_clients import HostClients
+from mcp_hooks.server.attach.host_clients import HostClients
 
 _MAX_PAGES = 1000
 _thrown: ContextVar[list[BaseException]] = ContextVar("thrown_by_host")

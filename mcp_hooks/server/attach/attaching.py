@@ -23,9 +23,9 @@ from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.rules.by_name import warn_of_idle_rules
 from mcp_hooks.runtime import Runtime
+from mcp_hooks.server.attach.host_lifespan import HostExposure, SharedLifespan
+from mcp_hooks.server.attach.host_tools import HostTools
 from mcp_hooks.server.hooked_server import HookedServer
-from mcp_hooks.server.host_lifespan import HostExposure, SharedLifespan
-from mcp_hooks.server.host_tools import HostTools
 from mcp_hooks.server.plugin_wiring import connect_plugins
 
 

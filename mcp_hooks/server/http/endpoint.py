@@ -23,7 +23,7 @@ from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from mcp_hooks.protocol.lookalikes import TOOL_CALL
 from mcp_hooks.protocol.tool_messages import NO_ID
 from mcp_hooks.protocol.unreadable import EDGE_BYTES
-from mcp_hooks.server import http_json
+from mcp_hooks.server.http import bodies
 from mcp_hooks.server.tool_calls import ToolCallHandler
 
 # With these statuses the SDK may have turned a tool call away before any middleware saw it.
@@ -75,7 +75,7 @@ class McpEndpoint:
 
     async def _serve_post(self, request: HTTPConnection, exchange: "_Exchange") -> None:
         is_large = LARGE_BYTES <= int(request.headers.get("content-length", 0)) <= MAX_MESSAGE_BYTES
-        async with http_json.read_ahead(await exchange.read_body()) if is_large else nullcontext():
+        async with bodies.read_ahead(await exchange.read_body()) if is_large else nullcontext():
             await self._transport(request.scope, exchange.receive, exchange.send)
 
     async def _serve_stream(self, request: HTTPConnection, token: OurToken | None, exchange: "_Exchange") -> None:
@@ -134,9 +134,9 @@ class _Exchange:
         if message["type"] == "http.response.start":
             self._has_begun = True
             status = message["status"]
-            is_too_deep = status == 400 and http_json.is_too_deep(b"".join(self._chunks))
+            is_too_deep = status == 400 and bodies.is_too_deep(b"".join(self._chunks))
             self._chunks.clear()
-            if reason := http_json.TOO_DEEP if is_too_deep else _REJECTIONS.get(status):
+            if reason := bodies.TOO_DEEP if is_too_deep else _REJECTIONS.get(status):
                 await self._record_if_tool_call(reason)
                 if is_too_deep or status in (406, 413):  # The SDK's own answer does not say what would be accepted.
                     self._has_ended = True
@@ -163,5 +163,5 @@ class _Exchange:
 
 
 def _refusal(status: int, message: str, request_id: object = None) -> Response:
-    answer = http_json.error_answer(request_id, INVALID_REQUEST, message)
-    return Response(http_json.encode(answer), status, media_type="application/json")
+    answer = bodies.error_answer(request_id, INVALID_REQUEST, message)
+    return Response(bodies.encode(answer), status, media_type="application/json")

@@ -12,7 +12,7 @@ from mcp_hooks._util.json_text import Json
 from mcp_hooks.protocol import unreadable
 from mcp_hooks.protocol.eras import ENDLESS_METHODS
 from mcp_hooks.protocol.unreadable import EDGE_BYTES
-from mcp_hooks.server import http_json
+from mcp_hooks.server.http import bodies
 
 JSON, STREAM = "application/json", "text/event-stream"
 
@@ -54,7 +54,7 @@ class Negotiation:
         """Hand the SDK an answer as if the client of this request had posted it."""
 
         async def receive() -> Message:
-            return {"type": "http.request", "body": http_json.encode(answer)}
+            return {"type": "http.request", "body": bodies.encode(answer)}
 
         async def discard(message: Message) -> None:
             """Nobody waits for the SDK's acknowledgement."""
@@ -95,8 +95,8 @@ class _StreamAsJson:
         self._send = send
         self._reply = reply
         self._start: Message | None = None
-        self._answer = http_json.encode(
-            http_json.error_answer(request_id, INTERNAL_ERROR, "The session ended before the request was answered.")
+        self._answer = bodies.encode(
+            bodies.error_answer(request_id, INTERNAL_ERROR, "The session ended before the request was answered.")
         )
 
     async def __call__(self, message: Message) -> None:
@@ -117,7 +117,7 @@ class _StreamAsJson:
         if "method" not in event:
             self._answer = data
         elif "id" in event:
-            await self._reply(http_json.error_answer(event["id"], INVALID_REQUEST, _CANNOT_ASK))
+            await self._reply(bodies.error_answer(event["id"], INVALID_REQUEST, _CANNOT_ASK))
 
 
 class _JsonAsStream:

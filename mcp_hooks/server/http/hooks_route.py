@@ -29,7 +29,7 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.settings import ANONYMOUS
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES, TOO_LARGE
-from mcp_hooks.server.web import REFUSAL_KEY
+from mcp_hooks.server.http.web import REFUSAL_KEY
 
 DEFAULT_TIMEOUT_SECONDS = 30
 """The shortest default time-out of any client, which is assumed unless the URL has `?timeout=`."""

@@ -22,8 +22,8 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.filters import glob
 from mcp_hooks.net.guard import is_loopback_host
-from mcp_hooks.server.routing import Routes
-from mcp_hooks.server.storage_state import StorageState
+from mcp_hooks.server.http.routing import Routes
+from mcp_hooks.server.http.storage_state import StorageState
 from mcp_hooks.version import __version__
 
 # A load balancer that reuses a connection just as we close it answers 502, so ours must outlast theirs. Most keep an

@@ -14,15 +14,15 @@ from mcp_hooks.net.guard import is_loopback_host
 from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES
 from mcp_hooks.runtime import Runtime
-from mcp_hooks.server import http_json
-from mcp_hooks.server.hooks_route import HooksEndpoint
-from mcp_hooks.server.http_accept import Negotiation
-from mcp_hooks.server.http_endpoint import McpEndpoint
-from mcp_hooks.server.http_sessions import BoundedSessions
-from mcp_hooks.server.metrics import metrics_route
+from mcp_hooks.server.http import bodies
+from mcp_hooks.server.http.accept import Negotiation
+from mcp_hooks.server.http.endpoint import McpEndpoint
+from mcp_hooks.server.http.hooks_route import HooksEndpoint
+from mcp_hooks.server.http.metrics import metrics_route
+from mcp_hooks.server.http.sessions import BoundedSessions
+from mcp_hooks.server.http.storage_state import StorageState
+from mcp_hooks.server.http.web import Site
 from mcp_hooks.server.proxy_server import ProxyServer
-from mcp_hooks.server.storage_state import StorageState
-from mcp_hooks.server.web import Site
 
 _DRAIN_SECONDS = 25
 
@@ -34,7 +34,7 @@ async def serve(server: ProxyServer, runtime: Runtime, more_routes: Callable[[Si
     if not is_loopback_host(site.host):
         runtime.mark_exposed()
     process.on_stop(stop.set)
-    sdk_internals.replace_http_json(http_json.read, http_json.write)
+    sdk_internals.replace_http_json(bodies.read, bodies.write)
     manager = StreamableHTTPSessionManager(server.server, max_request_body_size=MAX_MESSAGE_BYTES, max_sessions=None)
     sessions = BoundedSessions(manager)
     server.server.middleware.insert(0, sessions.keep_while_running)

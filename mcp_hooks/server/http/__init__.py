@@ -1,0 +1,1 @@
+"""Everything that is served over HTTP. `serving.py` puts the routes together."""
