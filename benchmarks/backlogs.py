@@ -51,17 +51,17 @@ async def emit(hooks):
     await hooks.record(tool_call(), Caller("local"))
 
 
-async def claim(hooks):
+async def lease(hooks):
     def write(tx):
         hooks.registry.current(tx)
-        return queue.claim(tx, "benchmark", "audit", 8, False)
+        return queue.lease(tx, "benchmark", "audit", 8, False)
 
     assert await hooks.database.lease(write)
 
 
 async def report_costs(what, small, large):
-    emits, claims = await ratio(emit, small, large), await ratio(claim, small, large)
-    report(f"an emit and a claim, with {what}", f"{emits:.2f} and {claims:.2f} times", ANY)
+    emits, leases = await ratio(emit, small, large), await ratio(lease, small, large)
+    report(f"an emit and a lease, with {what}", f"{emits:.2f} and {leases:.2f} times", ANY)
 
 
 async def bystanders(bench):
@@ -120,7 +120,7 @@ LISTINGS = {
 async def add_dead_letters(hooks, count):
     def write(tx):
         subscription = hooks.registry.current(tx).by_id["audit"]
-        for delivery in queue.claim(tx, "benchmark", "audit", count, False):
+        for delivery in queue.lease(tx, "benchmark", "audit", count, False):
             hooks.settlement.give_up(tx, subscription, delivery, "http-500")
 
     await hooks.database.write(write)

@@ -9,7 +9,7 @@ from mcp_hooks.events.callers import OPERATOR
 
 
 async def events_a_second(bench, **subscriber):
-    """From the first claim until the last delivery is on record as acknowledged."""
+    """From the first lease until the last delivery is on record as acknowledged."""
     project = bench.project()
     settings = json.loads(project.path.read_text())
     settings["webhooks"][0] |= subscriber

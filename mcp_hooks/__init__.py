@@ -22,7 +22,7 @@ else:
         "PluginContext": "plugins.context",
         "RequireApproval": "plugins.objections",
         "VerificationError": "signatures",
-        "attach": "server.attach",
+        "attach": "server.attach.attaching",
         "verify": "signatures",
     }
 

@@ -13,7 +13,7 @@ from mcp_hooks._util.errors import ConfigError, StoreError
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs, until_beat
 from mcp_hooks.agents.hooks.agent_calls import AgentCalls
-from mcp_hooks.agents.hooks.handoffs import Claims
+from mcp_hooks.agents.hooks.handoffs import HookHandoffs
 from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.approvals.waiting import ApprovalWait
 from mcp_hooks.approvals.watcher import ApprovalWatcher
@@ -104,7 +104,7 @@ class Runtime:
         self.connections = Connections(settings)
         self.settlement = Settlement(self.factory, self.publisher.publish)
         self.worker = Worker(self.database, self.registry, self.connections, self.settlement, self.stats, settings)
-        self.late_matcher = LateMatcher(self.database, self.registry, self.worker, self.pacer)
+        self.late_matcher = LateMatcher(self.database, self.registry, self.worker.wake, self.pacer)
         self.backlogs = Backlogs(self.database, self.registry, self.worker)
         self.indexer = Indexer(self.database)
         self.retention = Retention(self.database, self.registry, self.settlement, self.connections)
@@ -148,7 +148,9 @@ class Runtime:
         self.continuations = Continuations(self.database, self.vault)
         self.conversations = Conversations(self.database, self.vault)
         spill_folder = folder_for(self.config.current.database, self.config.current.database_label)
-        self.claims = Claims(self.database, self.vault, marker=spill_folder.with_name(f"{spill_folder.name}.claims"))
+        self.handoffs = HookHandoffs(
+            self.database, self.vault, marker=spill_folder.with_name(f"{spill_folder.name}.claims")
+        )
         self.agent_calls = AgentCalls(
             config=self.config,
             database=self.database,
@@ -157,7 +159,7 @@ class Runtime:
             lifecycle=self.lifecycle,
             conversations=self.conversations,
             history=self.conversation_history,
-            claims=self.claims,
+            handoffs=self.handoffs,
         )
 
     def mark_exposed(self) -> None:

@@ -9,7 +9,7 @@ from mcp_hooks import config
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.approvals.requests import ApprovalSubject
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.rules.by_name import decide_by_name
+from mcp_hooks.rules.idle_rules import decide_by_name
 from tests.support import eventually
 from tests.support.project import SECRET, call, command_line, plain, refusal, webhook
 

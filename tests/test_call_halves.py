@@ -28,10 +28,10 @@ async def test_a_call_that_runs_elsewhere_is_begun_in_one_process_and_finished_i
     project.configure(permissions={"rules": {"wipe": "deny"}})
     call = call_of("login", password="hunter22")
     async with project.hooks() as first, project.hooks() as second:
-        passage = await first.lifecycle.begin(call)
-        assert passage.refusal is None
+        progress = await first.lifecycle.begin(call)
+        assert progress.refusal is None
         assert await logged(second) == [("tool_call", None)]
-        await second.lifecycle.finish(call, passage.admission(), Returned({}, "hunter22 is wrong"))
+        await second.lifecycle.finish(call, progress.gate_result(), Returned({}, "hunter22 is wrong"))
         refusal = (await first.lifecycle.begin(call_of("wipe"))).refusal
         assert isinstance(refusal, Denied)
         assert (await logged(first))[1:] == [

@@ -11,13 +11,13 @@ from mcp_hooks import config
 from mcp_hooks._util.errors import ConfigError
 from mcp_hooks.config import Config, watcher
 from mcp_hooks.config.models.rules import Hook
+from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.net import targets
 from mcp_hooks.net.guard import AddressRefused, Guard, parse_url
 from mcp_hooks.net.network import Network
 from mcp_hooks.net.network_faults import MAX_HEADER_BYTES, MAX_HEADERS, NetworkFault
 from mcp_hooks.rules.outside_hooks import OutsideHooks
-from mcp_hooks.subscriptions.subscription import Endpoint
 from tests.support import eventually
 from tests.support.certificates import certificate_for
 from tests.support.nginx import free_port
@@ -67,7 +67,7 @@ async def post(hooks, url, *, trusted=True):
     """The reply's status, or the network's fault."""
     endpoint = Endpoint(url, loopback=True)
     try:
-        async with hooks.connections.post(endpoint, {}, b"{}", trusted=trusted, timeout=10) as response:
+        async with hooks.connections.post(endpoint.parsed, {}, b"{}", trusted=trusted, timeout=10) as response:
             return response.status
     except NetworkFault as fault:
         return str(fault)

@@ -86,7 +86,7 @@ async def test_order_and_the_watermark_wait_for_a_postponed_event(project_on_eac
             await hooks.emit("test.tick", n=n, text=text)
         assert (await hooks.subscriptions.list(ANN))[0]["pending_count"] == 1
         assert (await hooks.database.read(lambda tx: queue.watermark(tx, name))).seq == 1
-        assert await hooks.database.lease(lambda tx: queue.claim(tx, "test", name, 1, True)) == []
+        assert await hooks.database.lease(lambda tx: queue.lease(tx, "test", name, 1, True)) == []
         await hooks.subscriptions.create(ANN, receiver.url, None, options)  # Too late for these events.
     async with project_on_each_engine.hooks() as hooks:
         await hooks.late_matcher.drain()

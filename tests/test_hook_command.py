@@ -17,8 +17,8 @@ from platformdirs import user_config_path
 import mcp_hooks
 from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.cli.common import find_config
-from mcp_hooks.daemon import seat
 from mcp_hooks.daemon.address import Address, is_same_user, private_folder
+from mcp_hooks.daemon.lock import LOG_BYTES, trim
 from mcp_hooks.daemon.messages import HookFailed
 from tests.support import eventually
 from tests.support.daemons import Daemons
@@ -310,9 +310,9 @@ def test_a_peer_must_be_the_same_user(monkeypatch):
 
 def test_a_large_log_keeps_its_newest_lines(tmp_path):
     log = tmp_path / "log"
-    log.write_text("old\n" * seat.LOG_BYTES + "new\n")
-    seat.trim(log)
-    assert log.stat().st_size < seat.LOG_BYTES
+    log.write_text("old\n" * LOG_BYTES + "new\n")
+    trim(log)
+    assert log.stat().st_size < LOG_BYTES
     assert log.read_text().endswith("old\nnew\n")
 
 

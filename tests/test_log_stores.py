@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from mcp_hooks.destinations import FORMATS
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.destinations.batches import MAX_BATCH_BYTES
+from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ToolCall
 from mcp_hooks.events.trace_context import parse_traceparent
 from mcp_hooks.store.tables import queue
-from mcp_hooks.subscriptions.subscription import Endpoint
 from tests.support import eventually
 from tests.support.log_stores import POISON, STORES
 
@@ -55,7 +55,7 @@ async def judge(name, batch, *replies):
         requests.append((path, body))
         status, reply = left.pop(0)
         raw = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-        return Outcome(0, error=None if status < 300 else f"http-{status}", http_status=status, reply=raw)
+        return AttemptResult(0, error=None if status < 300 else f"http-{status}", http_status=status, reply=raw)
 
     verdicts = await FORMATS[name].send(SimpleNamespace(id="logs", target="http://127.0.0.1"), batch, post)
     assert not left and not any(POISON in (verdict.error or "") for verdict in verdicts)
@@ -110,12 +110,12 @@ async def test_only_a_status_that_the_service_calls_temporary_is_retried(name):
     assert (await judge(name, deliveries(2), (400, {}), (400, {}), (413, {})))[0] == ["dead"] * 2
 
 
-async def test_a_claim_for_many_batches_does_not_load_a_whole_backlog_of_large_events(project, receivers):
+async def test_a_lease_for_many_batches_does_not_load_a_whole_backlog_of_large_events(project, receivers):
     subscribe(project, receivers, "splunk")
     await queue_up(project, ["word " * 1200] * 150)
     async with project.hooks(deliver=False) as hooks:
-        claims = [await hooks.database.lease(lambda tx: queue.claim(tx, "w", "logs", 6400, False)) for _ in range(2)]
-    assert [len(claimed) for claimed in claims] == [100, 50]
+        leases = [await hooks.database.lease(lambda tx: queue.lease(tx, "w", "logs", 6400, False)) for _ in range(2)]
+    assert [len(leased) for leased in leases] == [100, 50]
 
 
 def items(*statuses):

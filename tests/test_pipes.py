@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 import pytest
 from mcp import MCPError
 
-from mcp_hooks.protocol import admission
+from mcp_hooks.protocol import request_limiter
 from mcp_hooks.protocol.outbox import Outbox
 from mcp_hooks.protocol.pipes import PipeWriter
 from tests.support import DEADLINE, eventually
@@ -196,16 +196,16 @@ async def test_an_upstream_that_stops_reading_is_reported_bounded_and_never_runs
 
 
 async def test_requests_that_never_end_hold_up_no_other_until_the_limit_and_then_get_a_refusal(monkeypatch):
-    monkeypatch.setattr(admission, "_STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(request_limiter, "_STUCK_SECONDS", 0.05)
     reading, writing = os.pipe()
-    gate = admission.Admission(Outbox(PipeWriter(writing), lambda: None))
+    gate = request_limiter.RequestLimiter(Outbox(PipeWriter(writing), lambda: None))
     async with asyncio.timeout(DEADLINE):
         for _ in range(200):
-            await gate.enter(admission.Ticket(100))
-        await gate.enter(huge := admission.Ticket(128 << 20))
+            await gate.enter(request_limiter.Ticket(100))
+        await gate.enter(huge := request_limiter.Ticket(128 << 20))
         with pytest.raises(MCPError, match="did not run"):
-            await gate.enter(admission.Ticket(100))
+            await gate.enter(request_limiter.Ticket(100))
         gate.leave(huge)
-        await gate.enter(admission.Ticket(100))
+        await gate.enter(request_limiter.Ticket(100))
     os.close(reading)
     os.close(writing)

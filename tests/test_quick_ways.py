@@ -6,13 +6,13 @@ import os
 import subprocess
 import sys
 import uuid
+from uuid import uuid4
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mcp_hooks._util import json_bytes
-from mcp_hooks._util.ids import new_id
 from mcp_hooks._util.json_text import to_json
 from mcp_hooks.protocol import outbox
 from mcp_hooks.redaction.redactor import REDACTED, Redactor
@@ -65,16 +65,14 @@ def test_an_events_numbers_keep_their_form_at_every_size():
 
 
 def test_ids_are_distinct_uuids_of_version_4():
-    ids = [new_id() for _ in range(1000)]
+    ids = [str(uuid4()) for _ in range(1000)]
     assert len(set(ids)) == 1000
     assert ids == [str(uuid.UUID(each, version=4)) for each in ids]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_process_does_not_repeat_its_parents_ids():
-    program = (
-        "import os; from mcp_hooks._util.ids import new_id; new_id(); os.fork(); os.write(1, new_id().encode() + b' ')"
-    )
+    program = "import os; from uuid import uuid4; str(uuid4()); os.fork(); os.write(1, str(uuid4()).encode() + b' ')"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=DEADLINE)
     assert len(set(done.stdout.split())) == 2
 

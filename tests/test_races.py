@@ -9,7 +9,7 @@ import pytest
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.calls.call import Call, Route
-from mcp_hooks.calls.outcomes import Admission, StillWaiting
+from mcp_hooks.calls.outcomes import GateResult, StillWaiting
 from mcp_hooks.events.callers import OPERATOR, Caller, current_caller
 from mcp_hooks.operations.subscriptions import TooManySubscriptions
 from mcp_hooks.signatures import STANDARD
@@ -124,18 +124,18 @@ async def test_limits_are_exact_and_a_refused_call_counts_against_none(project):
     assert all("At most" in refusal.message for refusal in writes + sends if refusal)
 
 
-async def test_one_proxy_adopts_the_call_that_a_hook_has_claimed(project):
+async def test_one_proxy_adopts_the_call_that_a_hook_has_handed_off(project):
     async with racers(project) as everyone:
         await fire(everyone[0], mcp(project, "write"), caller="ann")
-        calls = await asyncio.gather(*(each.claims.adopt(call_of("write"), trusts_client=True) for each in everyone))
+        calls = await asyncio.gather(*(each.handoffs.adopt(call_of("write"), trusts_client=True) for each in everyone))
         [reported] = await logged(everyone[0], "tool_call")
-    assert [call.id for call in calls if call.claim] == [reported["call_id"]]
+    assert [call.id for call in calls if call.handoff] == [reported["call_id"]]
 
 
 async def test_a_ticket_continues_one_call_whichever_question_is_answered_and_a_key_is_spent_once(project):
     first, questions = call_of("write"), ["name", "colour"]
     async with racers(project) as everyone:
-        state = await everyone[0].continuations.suspend(first, Admission(decision="approved"), None, questions)
+        state = await everyone[0].continuations.suspend(first, GateResult(decision="approved"), None, questions)
         ticket = state.removeprefix("mcp-hooks.")
         calls = await asyncio.gather(
             *(

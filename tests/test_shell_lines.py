@@ -8,8 +8,9 @@ import subprocess
 
 import pytest
 
+from mcp_hooks.rules.conditions.commands import CommandGlob
 from mcp_hooks.rules.conditions.verdicts import Verdict
-from mcp_hooks.shell import MOST_CHARACTERS, CommandGlob, read_line
+from mcp_hooks.shell import MOST_CHARACTERS, read_line
 
 
 def meets(line, pattern):

@@ -9,7 +9,7 @@ from tests.support.project import webhook
 
 pytestmark = pytest.mark.anyio
 
-STOPS_BETWEEN_CLAIM_AND_POST = """
+STOPS_BETWEEN_LEASE_AND_POST = """
 import os, signal
 from mcp_hooks.cli import main
 from mcp_hooks.delivery import sender
@@ -33,7 +33,7 @@ async def test_an_ordered_delivery_is_not_sent_once_its_lease_has_run_out(projec
     async with project.hooks(deliver=False) as hooks:
         for n in range(2):
             await hooks.emit("test.tick", n=n)
-    command = ["-c", STOPS_BETWEEN_CLAIM_AND_POST, "worker", "--drain"]
+    command = ["-c", STOPS_BETWEEN_LEASE_AND_POST, "worker", "--drain"]
     async with project.start(*command, program=sys.executable) as suspended:
         await suspended.line()
         try:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,10 @@ Keys = Sequence[str | int]
 _BLANK = re.compile(r"(?:[ \t\r\n]+|//[^\r\n]*|/\*.*?\*/)*+", re.DOTALL)
 _REST_OF_LINE = re.compile(r"(?:[ \t]*(?://[^\r\n]*|/\*[^\n]*?\*/))*+[ \t]*(?=\r?\n)")
 _DECODER = json.JSONDecoder()
+
+
+class NotAnObject(ValueError):
+    """The text is JSON, but holds a list or a single value."""
 
 
 @dataclass
@@ -72,6 +76,13 @@ class JsonDocument:
         indented_key = re.search(r'^([ \t]+)"', text, re.MULTILINE)
         self._step = indented_key[1] if indented_key else "  "
         self._load(text if text.strip() else "{}" + self._newline)
+
+    def repeated_keys(self) -> Iterator[str]:
+        """The keys that appear twice in one object with different values. `data` has the last of each."""
+        nodes = [self._root]
+        for node in nodes:
+            nodes += (child for _, child in node.children)
+            yield from (str(key) for key, child in node.children if child.value != node.value[key])
 
     @property
     def data(self) -> dict[str, Any]:
@@ -151,4 +162,4 @@ class JsonDocument:
         if _skip(text, self._root.end) < len(text):
             raise json.JSONDecodeError("Extra data", text, self._root.end)
         if not isinstance(self._root.value, dict):
-            raise ValueError("Expecting an object")
+            raise NotAnObject("Expecting an object")

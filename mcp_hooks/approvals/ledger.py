@@ -21,7 +21,7 @@ GRANTED = "granted"
 
 
 @dataclass(frozen=True)
-class Claimant:
+class RequestingCall:
     """The call that wants a request's decision. It may be a repeat of the call that asked."""
 
     call_id: str | None
@@ -40,19 +40,19 @@ class ApprovalLedger:
         """Hand the request to a repeat of its call. An earlier call that still waits can no longer use it."""
         return _save(tx, approval, "repeated", waiter=waiter, waiting_until=waiting_until)
 
-    def take(self, tx: Tx, approval: Approval, claimant: Claimant) -> Approval:
+    def take(self, tx: Tx, approval: Approval, requesting: RequestingCall) -> Approval:
         """Consume a decision. Each decision applies once, so repeating the call afterwards makes a new request."""
         if approval.digest is None:
             return approval
         if approval.status == "denied":
             approvals.update(tx, replace(approval, digest=None))
             return approval
-        in_force = grants.live(tx, claimant.grant_scope) if claimant.grant_scope else []
+        in_force = grants.live(tx, requesting.grant_scope) if requesting.grant_scope else []
         if _is_covered(approval) and approval.grant_id not in [grant.id for grant in in_force]:
             approval = _reopen(tx, approval)  # No person has read this request, and the grant is not for this call.
         if approval.status == "pending" and in_force:
             approval = _cover(tx, approval, in_force[0])
-        return self._use(tx, approval, claimant) if approval.status == "approved" else approval
+        return self._use(tx, approval, requesting) if approval.status == "approved" else approval
 
     def approve(self, tx: Tx, approval: Approval, by: str, reason: str | None) -> Approval:
         return _decide(tx, approval, "approved", "approved", by, reason)
@@ -105,8 +105,8 @@ class ApprovalLedger:
         else:
             self._publish(tx, models.ApprovalExpired, _save(tx, approval, "expired", digest=None, status="expired"))
 
-    def _use(self, tx: Tx, approval: Approval, claimant: Claimant) -> Approval:
-        user = {"call_id": claimant.call_id, "conversation_id": claimant.conversation_id}
+    def _use(self, tx: Tx, approval: Approval, requesting: RequestingCall) -> Approval:
+        user = {"call_id": requesting.call_id, "conversation_id": requesting.conversation_id}
         context = json.dumps(json.loads(approval.context) | user)
         used = approvals.use(tx, replace(approval, context=context, steps=_with_step(approval, "used")))
         if used is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.approvals.ledger import ApprovalLedger, Claimant
+from mcp_hooks.approvals.ledger import ApprovalLedger, RequestingCall
 from mcp_hooks.approvals.views import View, grant_view, request_view, status_of, steps_of
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.publisher import Publisher
@@ -75,18 +75,18 @@ class Approvals:
 
     async def request(self, subject: ApprovalSubject) -> Approval:
         """Use the approval of exactly this call or a grant, or take over its pending request, or make a request."""
-        claimant, most = self._claimant(subject), self._config.current.settings.approvals.max_pending
+        requesting, most = self._requesting_call(subject), self._config.current.settings.approvals.max_pending
         cwd = subject.cwd or self._factory.session.get("cwd")
         digest = self._vault.digest(subject.caller.name, cwd, *subject.identity)
-        new, event = self._draft(subject, digest, claimant.grant_scope)
+        new, event = self._draft(subject, digest, requesting.grant_scope)
 
         def write(tx: Tx) -> Approval:
             self._ledger.expire_lapsed(tx)
             if existing := approvals.open_for(tx, digest):
                 joined = self._ledger.join(tx, existing, subject.waiter, subject.waiting_until)
-                return self._ledger.take(tx, joined, claimant)
-            if claimant.grant_scope and grants.live(tx, claimant.grant_scope):
-                return self._ledger.take(tx, approvals.add(tx, new), claimant)
+                return self._ledger.take(tx, joined, requesting)
+            if requesting.grant_scope and grants.live(tx, requesting.grant_scope):
+                return self._ledger.take(tx, approvals.add(tx, new), requesting)
             if event.data.get("truncated"):
                 raise HooksError("its arguments are too large or too deep for a person to read. Make the call smaller.")
             if approvals.count_pending(tx, owner=new.owner) >= most:
@@ -108,7 +108,7 @@ class Approvals:
             self._ledger.expire_lapsed(tx)
             approval = _as_seen_by(tx, waiting)
             is_ours = approval.status != TAKEN_OVER
-            return self._ledger.take(tx, approval, self._claimant(subject)) if is_ours else approval
+            return self._ledger.take(tx, approval, self._requesting_call(subject)) if is_ours else approval
 
         return await self._database.write(write, lock=locks.APPROVALS)
 
@@ -202,11 +202,11 @@ class Approvals:
         if await self._database.read(approvals.lapsed, needs_log=False):
             await self._database.write(self._ledger.expire_lapsed, lock=locks.APPROVALS)
 
-    def _claimant(self, subject: ApprovalSubject) -> Claimant:
+    def _requesting_call(self, subject: ApprovalSubject) -> RequestingCall:
         scope = None
         if subject.grant_key and subject.conversation_id:
             scope = self._vault.digest("grant", subject.caller.name, subject.conversation_id, *subject.grant_key)
-        return Claimant(subject.call_id, subject.conversation_id, scope)
+        return RequestingCall(subject.call_id, subject.conversation_id, scope)
 
     def _draft(self, subject: ApprovalSubject, digest: str, grant_scope: str | None) -> tuple[Approval, Event]:
         """A new request and its event. Redacting them takes time, so it is done before the write lock is taken."""

@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import uuid4
 
-from mcp_hooks._util.ids import new_id
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.calls.outcomes import Admission
+from mcp_hooks.calls.outcomes import GateResult
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.models import Source
 
@@ -50,14 +50,14 @@ class Route:
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class HookHandoff:
     """What an agent's hook has already done for a call that now reaches the proxy. It has recorded `tool_call` too."""
 
     counted_limits: Sequence[str]
     """The keys of the limits that have counted the call."""
     first_runs: Sequence[str]
     """The names that are in the conversation's history only through this call, which does not come after itself."""
-    approval: Admission | None = None
+    approval: GateResult | None = None
     """Set if a person approved the call."""
 
 
@@ -81,14 +81,14 @@ class Call:
     """Set if the client says that a subagent made the call, and not the conversation's main agent."""
     is_local: bool = True
     """False if the call's paths are another machine's, so that our file system says nothing about them."""
-    claim: Claim | None = None
+    handoff: HookHandoff | None = None
     other_fields: Json = field(default_factory=dict, repr=False)
     """The rest of the request, such as `_meta`, which the tool gets as it came."""
     request_id: str | int | None = None
     """The JSON-RPC id of the client's request."""
-    id: str = field(default_factory=new_id)
+    id: str = field(default_factory=lambda: str(uuid4()))
     started_at: float = field(default_factory=time.time)
-    earlier_admission: Admission | None = None
+    earlier_gate_result: GateResult | None = None
     """For a later round of a call that asked its client for input, how its first round was let through."""
     names: tuple[str, ...] = field(init=False, repr=False)
     """The names by which a rule, or another part of the config, can mean this call's tool."""
@@ -106,7 +106,7 @@ class Call:
     @property
     def is_continuation(self) -> bool:
         """Whether an earlier round was let through. A round that only asked for approval was not."""
-        return self.earlier_admission is not None and self.earlier_admission.decision != "waiting"
+        return self.earlier_gate_result is not None and self.earlier_gate_result.decision != "waiting"
 
     @property
     def identity(self) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.outcomes import Admission
+from mcp_hooks.calls.outcomes import GateResult
 from mcp_hooks.store.engine.database import Database
 from mcp_hooks.store.tables import tickets
 from mcp_hooks.store.vault import Vault
@@ -39,14 +39,14 @@ class Continuations:
         self._database = database
         self._vault = vault
 
-    async def suspend(self, call: Call, admission: Admission, tool_state: Any, questions: Iterable[str]) -> str:
+    async def suspend(self, call: Call, gate_result: GateResult, tool_state: Any, questions: Iterable[str]) -> str:
         """Returns the state to give to the client. `questions` are the keys under which it must answer."""
         ticket, state = secrets.token_hex(_TICKET_LENGTH // 2), None if tool_state is None else str(tool_state)
         # A tool that only wants to be called again asks nothing, and needs no answer.
         digests = self._digests(ticket, call, state, list(islice(questions, _MOST_QUESTIONS)) or [None])
         with suppress(StoreError):  # Without its ticket, the next round is recorded and decided as a new call.
             await self._database.write(
-                lambda tx: tickets.issue(tx, digests, call.id, call.started_at, asdict(admission)), lock=None
+                lambda tx: tickets.issue(tx, digests, call.id, call.started_at, asdict(gate_result)), lock=None
             )
         return f"{_PREFIX}{ticket}" if state is None else f"{_PREFIX}{ticket}:{state}"
 
@@ -59,8 +59,8 @@ class Continuations:
             return call
         if earlier is None:
             return call
-        call_id, started_at, admission = earlier
-        return replace(call, id=call_id, started_at=started_at, earlier_admission=Admission(**admission))
+        call_id, started_at, gate_result = earlier
+        return replace(call, id=call_id, started_at=started_at, earlier_gate_result=GateResult(**gate_result))
 
     def _digests(self, ticket: str, call: Call, state: str | None, questions: Iterable[str | None]) -> list[str]:
         whole = self._vault.digest(ticket, call.caller.name, call.route.source, call.identity, state)

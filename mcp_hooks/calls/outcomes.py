@@ -55,7 +55,7 @@ class StillWaiting:
 
 
 @dataclass(frozen=True, slots=True)
-class Admission:
+class GateResult:
     """How a call got past the gate, or why it did not. These fields go into its outcome's event."""
 
     decision: Literal["allowed", "approved", "denied", "waiting"] | None = None

@@ -8,7 +8,16 @@ from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.projects import UNKNOWN
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
-from mcp_hooks.calls.outcomes import Admission, AskedForInput, Cancelled, Denied, Outcome, Returned, StillWaiting, Threw
+from mcp_hooks.calls.outcomes import (
+    AskedForInput,
+    Cancelled,
+    Denied,
+    GateResult,
+    Outcome,
+    Returned,
+    StillWaiting,
+    Threw,
+)
 from mcp_hooks.calls.results import is_listed, recorded_copy
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.emitter import Emitter
@@ -30,8 +39,8 @@ def described(call: Call) -> dict[str, Any]:
     return {"kind": call.route.kind, "paths": list(call.paths) or None, "subagent": call.subagent}
 
 
-def _fields_of(admission: Admission) -> dict[str, Any]:
-    return {name: getattr(admission, name) for name in admission.__slots__}
+def _fields_of(gate_result: GateResult) -> dict[str, Any]:
+    return {name: getattr(gate_result, name) for name in gate_result.__slots__}
 
 
 def _tracing_fields(call: Call) -> dict[str, Any]:
@@ -81,26 +90,26 @@ class CallRecorder:
             conversation_id=call.conversation,
         )
 
-    def finished(self, call: Call, admission: Admission, outcome: Outcome) -> Awaitable[None]:
+    def finished(self, call: Call, gate_result: GateResult, outcome: Outcome) -> Awaitable[None]:
         self._learn_secrets(call)
         match outcome:
             case Returned(result=result, error=error, is_unknown=is_unknown):
-                return self._record_result(call, admission, error, result=result, is_unknown=is_unknown)
+                return self._record_result(call, gate_result, error, result=result, is_unknown=is_unknown)
             case StillWaiting(message=message):
-                return self._record_result(call, admission, message)
+                return self._record_result(call, gate_result, message)
             case Cancelled():
-                return self._record_result(call, admission, None, cancelled=True)
+                return self._record_result(call, gate_result, None, cancelled=True)
             case Threw(error=failure, code=code):
-                return self._record_error(call, admission, failure, code)
+                return self._record_error(call, gate_result, failure, code)
             case Denied(message=failure):
-                return self._record_error(call, admission, failure)
+                return self._record_error(call, gate_result, failure)
             case AskedForInput():
                 return self._emitter.committed()
 
     def _record_result(
         self,
         call: Call,
-        admission: Admission,
+        gate_result: GateResult,
         error: str | None,
         *,
         result: Json | None = None,
@@ -124,7 +133,7 @@ class CallRecorder:
             conversation_id=call.conversation,
             duration_ms=call.milliseconds(),
             **described(call),
-            **_fields_of(admission),
+            **_fields_of(gate_result),
             **_tracing_fields(call),
             is_error=error is not None,
             error=error,
@@ -134,7 +143,9 @@ class CallRecorder:
         )
         return self._emitter.record(payload, call.caller, redaction, cwd=call.cwd)
 
-    def _record_error(self, call: Call, admission: Admission, error: str, code: int | None = None) -> Awaitable[None]:
+    def _record_error(
+        self, call: Call, gate_result: GateResult, error: str, code: int | None = None
+    ) -> Awaitable[None]:
         payload = ToolError(
             tool=shown_name(call, self._config.current.redactor),
             server=call.route.server,
@@ -145,7 +156,7 @@ class CallRecorder:
             conversation_id=call.conversation,
             duration_ms=call.milliseconds(),
             **described(call),
-            **_fields_of(admission),
+            **_fields_of(gate_result),
             **_tracing_fields(call),
         )
         return self._emitter.record(payload, call.caller, cwd=call.cwd)

@@ -1,13 +1,11 @@
 """Reads the config file as people save it: with a byte-order mark, CRLF, comments and trailing commas."""
 
 import json
-from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
-import jsonc  # type: ignore[import-untyped]
-
 from mcp_hooks._util.errors import ConfigError
+from mcp_hooks._util.json_document import JsonDocument, NotAnObject
 
 
 def is_comment(key: str) -> bool:
@@ -25,40 +23,24 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        result: dict[str, Any] = {}
-        for key, value in pairs:
-            if result.setdefault(key, value) != value and not is_comment(key):
-                raise ConfigError(f"{path}: the key '{key}' appears twice with different values. Keep one.")
-        return result
-
     text = read_text(path)
+    if not text.strip():
+        raise ConfigError(f"{path}, line 1: not valid JSON: the file is empty; write {{}} for the defaults.")
     try:
-        document = jsonc.loads(text, object_pairs_hook=without_repeats)
+        document = JsonDocument(text)
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{path}, line {_line_of(error, text)}: not valid JSON: {_cause(error)}.") from None
+        raise ConfigError(f"{path}, line {error.lineno}: not valid JSON: {_cause(error)}.") from None
+    except NotAnObject:
+        raise ConfigError(f'{path} must hold one JSON object, such as {{"servers": {{}}, "webhooks": []}}.') from None
     except (RecursionError, ValueError):
         raise ConfigError(f"{path} is nested too deeply, or holds too long a number.") from None
-    if not isinstance(document, dict):
-        raise ConfigError(f'{path} must hold one JSON object, such as {{"servers": {{}}, "webhooks": []}}.')
-    return document
-
-
-def _line_of(error: json.JSONDecodeError, text: str) -> int:
-    """The parser counts lines after comments and trailing commas are gone, so map its count back."""
-    line = error.lineno - 1
-    for _, start, end, original, original_end in SequenceMatcher(
-        None, error.doc.split("\n"), text.split("\n")
-    ).get_opcodes():
-        if start <= line < end:
-            return max(1, min(original + line - start + 1, original_end))
-    return error.lineno
+    if key := next((key for key in document.repeated_keys() if not is_comment(key)), None):
+        raise ConfigError(f"{path}: the key '{key}' appears twice with different values. Keep one.")
+    return document.data
 
 
 def _cause(error: json.JSONDecodeError) -> str:
     found = error.doc[error.pos : error.pos + 1]
-    if not error.doc.strip():
-        return "the file is empty; write {} for the defaults"
     if found == "`":
         return "remove the ``` lines that were pasted with it"
     if "escape" in error.msg:

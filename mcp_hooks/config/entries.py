@@ -21,12 +21,13 @@ from mcp_hooks.config.settings import EntryName, Problem
 from mcp_hooks.config.stamps import Stamps, stamps_of
 from mcp_hooks.config.variables import Variables, names_in, read_dotenv, unexpanded_in
 from mcp_hooks.destinations import FORMATS
+from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.destinations.templates import Template
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.net.guard import host_of, literal_address, parse_url, zone
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.signatures import STANDARD_PREFIX
-from mcp_hooks.subscriptions.subscription import Endpoint, Subscription, default_format, derive_keys
+from mcp_hooks.subscriptions.subscription import Subscription, default_format, derive_keys
 
 _GIVEN_TO_CHILD = ("args", "env", "cwd")
 _SHELL_VARIABLE = re.compile(r"(?:\w+ )?(\$[A-Z_][A-Z0-9_]*|%[A-Z_][A-Z0-9_]*%|\{env:\w+\})")

@@ -6,6 +6,7 @@ import stat
 import sys
 from _blake2 import blake2b
 
+from mcp_hooks import version
 from mcp_hooks.daemon.messages import HookFailed
 
 _OUR_VARIABLES = ("MCP_HOOKS_", "EVOKORE_", "INPUT_", "SSL_CERT_")
@@ -21,7 +22,9 @@ class Address:
     def __init__(self, config_file: str) -> None:
         self.config_file = config_file
         self._variables = _variables_that_matter(config_file)
-        identity = ascii((config_file, sorted(self._variables.items())))
+        # After an upgrade the hooks start a new process, and the old one ends when it is idle.
+        build = version.__version__, version.__file__, os.stat(version.__file__).st_mtime
+        identity = ascii((build, config_file, sorted(self._variables.items())))
         name = os.path.join(private_folder(), blake2b(identity.encode(), digest_size=10).hexdigest())
         self.socket, self.lock, self.log = f"{name}.sock", f"{name}.lock", f"{name}.log"
 
@@ -76,5 +79,4 @@ def _config_text(config_file: str) -> str:
                 content += file.read()
         except OSError as error:
             raise HookFailed(f"{path} cannot be read: {error.strerror}.") from None
-    # Without its zero bytes, a name in a UTF-16 file reads as it does in UTF-8.
-    return content.replace(b"\0", b"").decode(errors="replace")
+    return content.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""What a hook and the background process say to each other. Every version must be able to read it.
+"""What a hook and the background process say to each other. Both are always of one installation.
 
 The hook sends a length and a `Request`. The process sends `TAKEN` at once, and later a length and its reply.
 A request that was not taken has had no effect, so the hook may send it again.
@@ -7,11 +7,8 @@ A request that was not taken has had no effect, so the hook may send it again.
 import marshal
 import os
 
-from mcp_hooks import version
-
 TAKEN = b"+"
 LENGTH_BYTES = 8
-_MARSHAL_FORMAT = 4
 
 
 class HookFailed(Exception):
@@ -30,7 +27,6 @@ class Request:
         self.agent_id: str | None = None
         self.roles: str | None = None
         self.cwd: str | None = None
-        self.build = installed_build()
 
     def read_environment(self) -> None:
         self.agent_id = os.environ.get("MCP_HOOKS_AGENT_ID")
@@ -61,15 +57,6 @@ def decode_reply(body: bytes) -> bytes:
     return bytes(reply["answer"])
 
 
-def installed_build() -> tuple[list[int], float]:
-    """Orders installations: by the version's numbers, and then by when they were installed."""
-    numbers = [int(part) for part in version.__version__.split(".") if part.isdigit()]
-    try:
-        return numbers, os.stat(version.__file__).st_mtime
-    except OSError:
-        return numbers, 0
-
-
 def _framed(fields: dict[str, object]) -> bytes:
-    body = marshal.dumps(fields, _MARSHAL_FORMAT)
+    body = marshal.dumps(fields)
     return len(body).to_bytes(LENGTH_BYTES) + body

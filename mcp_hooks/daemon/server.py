@@ -15,8 +15,8 @@ from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.config.stamps import stamps_of
 from mcp_hooks.daemon import answers, messages
 from mcp_hooks.daemon.address import is_same_user
+from mcp_hooks.daemon.lock import DaemonLock
 from mcp_hooks.daemon.messages import HookFailed, Request
-from mcp_hooks.daemon.seat import Seat
 from mcp_hooks.eventlog.journal import Journal
 from mcp_hooks.runtime import Runtime
 
@@ -29,16 +29,15 @@ _REOPEN_SECONDS = 2
 
 def main(config_file: str, listener: int, lock: int) -> None:
     log_to_stderr()
-    process.run(Daemon(Path(config_file), Seat(listener, lock)).run())
+    process.run(Daemon(Path(config_file), DaemonLock(listener, lock)).run())
 
 
 class Daemon:
     """Serves one config. After it gives way, it still finishes its calls and stores their events."""
 
-    def __init__(self, config_file: Path, seat: Seat) -> None:
+    def __init__(self, config_file: Path, lock: DaemonLock) -> None:
         self._config_file = config_file
-        self._seat = seat
-        self._build = messages.installed_build()
+        self._lock = lock
         self._runtime: Runtime | None = None
         self._journals: list[Journal] = []
         self._why_not_started = ""
@@ -65,7 +64,7 @@ class Daemon:
             await self._wait_until_unneeded(stack)
             accepting.cancel()
             await asyncio.wait([accepting])
-            self._seat.listener.close()
+            self._lock.listener.close()
             if self._connections:
                 await asyncio.wait(self._connections)
             while self._has_unstored_events() and not self._is_told_to_stop:
@@ -81,7 +80,7 @@ class Daemon:
 
     async def _beat(self) -> None:
         while True:
-            self._seat.show_life()
+            self._lock.show_life()
             await asyncio.sleep(until_beat(_LOOK_SECONDS))
 
     def _stop(self) -> None:
@@ -91,20 +90,20 @@ class Daemon:
             self._runtime.end_waits()
 
     def _leave(self, because: str) -> None:
-        if self._seat.is_held:
+        if self._lock.is_held:
             log.info("Process %s ends, because %s.", os.getpid(), because)
-        self._seat.give_up()
+        self._lock.give_up()
         self._leaving.set()
 
     async def _wait_until_unneeded(self, stack: AsyncExitStack) -> None:
         while not self._leaving.is_set():
-            self._seat.trim_log()
+            self._lock.trim_log()
             lacks_database = self._runtime is not None and self._runtime.lacks_database
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._leaving.wait(), _REOPEN_SECONDS if lacks_database else _LOOK_SECONDS)
             if self._runtime is None:
                 self._leave("it could not start")
-            elif not self._seat.is_reachable() or not self._config_file.exists():
+            elif not self._lock.is_reachable() or not self._config_file.exists():
                 self._leave("its socket or its config is gone")
             elif lacks_database and not self._leaving.is_set():
                 await self._try_database(stack, self._runtime)
@@ -131,10 +130,10 @@ class Daemon:
         return not (self._has_unstored_events() or runtime.worker.has_work_within(_DUE_SOON_SECONDS))
 
     async def _accept(self) -> None:
-        self._seat.listener.setblocking(False)
+        self._lock.listener.setblocking(False)
         while True:
             try:
-                connection, _ = await asyncio.get_running_loop().sock_accept(self._seat.listener)
+                connection, _ = await asyncio.get_running_loop().sock_accept(self._lock.listener)
             except OSError as error:
                 log.warning("A hook's connection has to wait: %s", error)
                 await asyncio.sleep(_LOOK_SECONDS)
@@ -151,8 +150,8 @@ class Daemon:
             async with asyncio.timeout(_REQUEST_SECONDS):
                 length = int.from_bytes(await reader.readexactly(messages.LENGTH_BYTES))
                 request = Request.decode(await reader.readexactly(length))
-            self._give_way_if_outdated(request)
-            if self._seat.is_held:
+            self._give_way_if_outdated()
+            if self._lock.is_held:
                 writer.write(messages.TAKEN)
                 reply = messages.encode_reply(await self._answer(request, reader))
                 if not writer.is_closing():
@@ -163,11 +162,9 @@ class Daemon:
             self._last_request_at = time.monotonic()
             writer.close()
 
-    def _give_way_if_outdated(self, request: Request) -> None:
-        if request.build > self._build:
-            self._leave("a newer version is installed")
+    def _give_way_if_outdated(self) -> None:
         # A new process makes every edit count from this very call, also an edit that breaks the config.
-        elif stamps_of(self._stamps) != self._stamps:
+        if stamps_of(self._stamps) != self._stamps:
             self._leave("its config was edited")
         self._give_way_if_database_changed()
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mcp_hooks._util import times
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import breakers, queue
 from mcp_hooks.store.tables.breakers import Breaker
@@ -28,7 +28,7 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 @dataclass(frozen=True)
 class Permit:
-    """What the breaker lets a worker claim now."""
+    """What the breaker lets a worker lease now."""
 
     requests: int
     delivery_id: int | None = None
@@ -36,12 +36,12 @@ class Permit:
 
 
 def failures_to_open(subscription: Subscription) -> int:
-    return 1 if subscription.format.manners.backs_off_at_once else FAILURES_TO_OPEN
+    return 1 if subscription.format.defaults.backs_off_at_once else FAILURES_TO_OPEN
 
 
 def is_probing(subscription: Subscription, breaker: Breaker) -> bool:
     """Whether the breaker, and not each delivery's schedule, decides when the receiver is tried."""
-    is_burden = breaker.pending_count > FEW_DELIVERIES or subscription.format.manners.backs_off_at_once
+    is_burden = breaker.pending_count > FEW_DELIVERIES or subscription.format.defaults.backs_off_at_once
     return is_burden and breaker.failures_in_row >= failures_to_open(subscription)
 
 
@@ -83,9 +83,9 @@ def permit(tx: Tx, subscription: Subscription, requests: int) -> Permit:
     return Permit(1, chosen) if breakers.take_turn(tx, subscription.id, breaker, after) else Permit(0)
 
 
-def record(tx: Tx, subscription: Subscription, outcomes: Sequence[Outcome]) -> Breaker:
+def record(tx: Tx, subscription: Subscription, outcomes: Sequence[AttemptResult]) -> Breaker:
     """Move the breaker by these verdicts, and return its new state."""
-    requests: dict[float, list[Outcome]] = defaultdict(list)
+    requests: dict[float, list[AttemptResult]] = defaultdict(list)
     for outcome in outcomes:
         requests[outcome.started_at].append(outcome)  # The verdicts on one request share its start.
     before = breaker = breakers.get(tx, subscription.id)
@@ -109,12 +109,12 @@ def explain(subscription: Subscription, breaker: Breaker) -> str | None:
     return f"the receiver keeps failing, so it is only probed, slowing to once in {SLOWEST_PROBE_SECONDS:g} s"
 
 
-def _was_answered(verdicts: Sequence[Outcome]) -> bool:
+def _was_answered(verdicts: Sequence[AttemptResult]) -> bool:
     """Whether the receiver dealt with a request, even if it turned down some or all of what the request carried."""
     return any(each.kind in ("ack", "item-rejected") or (each.is_final and each.http_status) for each in verdicts)
 
 
-def _after_failure(subscription: Subscription, breaker: Breaker, outcome: Outcome) -> Breaker:
+def _after_failure(subscription: Subscription, breaker: Breaker, outcome: AttemptResult) -> Breaker:
     breaker, now = replace(breaker, failures_in_row=breaker.failures_in_row + 1), times.now()
     if breaker.failures_in_row < failures_to_open(subscription):
         return breaker

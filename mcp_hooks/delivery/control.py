@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.delivery import sender
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations import web
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.signatures import STANDARD
 from mcp_hooks.store.cursors import Cursor
@@ -22,7 +22,7 @@ TYPE_GONE = {"code": NOT_FOUND, "message": "The event type is no longer offered.
 
 
 def category(error: str) -> str:
-    """Map an error from `sender` to the extension's error category."""
+    """Map an error of an attempt to the extension's error category."""
     if error.startswith("http-"):
         return "http_5xx" if error.startswith("http-5") else "http_4xx"
     if error.startswith("network: TLS"):
@@ -56,8 +56,8 @@ async def _tell(connections: Connections, subscription: Subscription, message: d
         await _send(connections, subscription, message)
 
 
-async def _send(connections: Connections, subscription: Subscription, message: dict[str, Any]) -> Outcome:
+async def _send(connections: Connections, subscription: Subscription, message: dict[str, Any]) -> AttemptResult:
     assert subscription.endpoint
     body, message_id = to_json(message).encode(), f"msg_{message['type']}_{secrets.token_hex(16)}"
     headers = STANDARD.headers(subscription.endpoint.signing_keys(), message_id, str(int(time.time())), body)
-    return await sender.post(connections, subscription, body, headers, needs_reply="challenge" in message)
+    return await web.post(connections, subscription.receiver(), body, headers, needs_reply="challenge" in message)

@@ -26,7 +26,7 @@ class Lane:
     """The most attempts in flight. After an outage it starts at one, and each success adds one."""
     rests_until: float = 0
     is_behind: bool = False
-    """Whether the last claim may have left due deliveries."""
+    """Whether the last lease may have left due deliveries."""
     moved_at: float = 0
     """When an attempt last started or ended."""
 
@@ -34,15 +34,15 @@ class Lane:
     def ready_at(self) -> float:
         return max(self.due_at, self.rests_until)
 
-    def claimed(self, count: int, next_due: float | None, now: float, rest: float) -> None:
-        """Record a claim. The lane then rests briefly, so that under load one transaction claims many deliveries."""
+    def leased(self, count: int, next_due: float | None, now: float, rest: float) -> None:
+        """Record a lease. The lane then rests briefly, so that under load one transaction leases many deliveries."""
         self.in_flight += count
         self.moved_at = now if count else self.moved_at
         self.due_at = min(self.due_at, math.inf if next_due is None else next_due)
         self.is_behind = next_due == 0
         if self.is_behind:
             rest = _BEHIND_SECONDS
-        elif next_due is not None and next_due < now - rest:  # A claim for batches may also end at a size.
+        elif next_due is not None and next_due < now - rest:  # A lease for batches may also end at a size.
             rest = _CAUGHT_UP_SECONDS
         self.rests_until = now + rest
 
@@ -61,12 +61,12 @@ class Lane:
         elif self.is_behind and not self.in_flight:
             self.rests_until = 0
         if self.ordered or not succeeded:
-            self.due_at = 0  # The next claim reads the real due time from the database.
+            self.due_at = 0  # The next lease reads the real due time from the database.
 
 
-def rest_after(claim_seconds: float) -> float:
-    """How long a lane that has caught up rests. The more a claim costs, as across a network, the fewer are made."""
-    return min(max(_CAUGHT_UP_SECONDS, 8 * claim_seconds), _LONGEST_CAUGHT_UP_SECONDS)
+def rest_after(lease_seconds: float) -> float:
+    """How long a lane that has caught up rests. The more a lease costs, as across a network, the fewer are made."""
+    return min(max(_CAUGHT_UP_SECONDS, 8 * lease_seconds), _LONGEST_CAUGHT_UP_SECONDS)
 
 
 def share(lanes: dict[str, Lane], concurrency: int, now: float) -> dict[str, int]:

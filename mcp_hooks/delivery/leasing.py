@@ -10,19 +10,19 @@ from mcp_hooks.store.tables.deliveries import Delivery
 from mcp_hooks.subscriptions.subscription import Subscription
 
 
-class Claimed(NamedTuple):
-    """What one claim got for a subscription."""
+class Leased(NamedTuple):
+    """What one lease got for a subscription."""
 
     subscription: Subscription
     batches: list[list[Delivery]]
     """The deliveries of each request."""
     next_due: float | None
-    """When it is worth claiming again, or None if nothing is left."""
+    """When it is worth leasing again, or None if nothing is left."""
 
 
-def claim(
+def lease(
     tx: Tx, worker: str, subscription: Subscription, requests: int, in_flight: Collection[int], *, is_healthy: bool
-) -> Claimed:
+) -> Leased:
     """Lease what this many requests can carry. The breaker of a receiver that `is_healthy` need not be read."""
     permit = breaker.Permit(rate_limit.allow(tx, subscription, requests))
     if permit.requests and not is_healthy:
@@ -30,24 +30,24 @@ def claim(
     batches = _lease(tx, worker, subscription, permit, in_flight) if permit.requests else []
     rate_limit.spend(tx, subscription, len(batches))
     if len(batches) == requests:
-        return Claimed(subscription, batches, 0)
+        return Leased(subscription, batches, 0)
     due_at = breaker.next_due(tx, subscription, is_healthy=is_healthy)
-    return Claimed(subscription, batches, rate_limit.allowed_at(tx, subscription, due_at))
+    return Leased(subscription, batches, rate_limit.allowed_at(tx, subscription, due_at))
 
 
 def _lease(
     tx: Tx, worker: str, subscription: Subscription, permit: breaker.Permit, in_flight: Collection[int]
 ) -> list[list[Delivery]]:
     destination, ordered = subscription.format, subscription.options.ordered
-    most = 1 if ordered else permit.requests * destination.manners.batch_size
-    has_priority = destination.manners.approvals_first and not ordered
-    urgent = queue.claim_approval_requests(tx, worker, subscription.id, most) if has_priority else []
-    probe = queue.claim_chosen(tx, worker, permit.delivery_id) if permit.delivery_id and not urgent else []
-    claimed = urgent or probe or queue.claim(tx, worker, subscription.id, most, ordered)
+    most = 1 if ordered else permit.requests * destination.defaults.batch_size
+    has_priority = destination.defaults.approvals_first and not ordered
+    urgent = queue.lease_approval_requests(tx, worker, subscription.id, most) if has_priority else []
+    probe = queue.lease_chosen(tx, worker, permit.delivery_id) if permit.delivery_id and not urgent else []
+    leased = urgent or probe or queue.lease(tx, worker, subscription.id, most, ordered)
     if destination.has_watermark:
-        queue.fix_watermarks(tx, claimed)
-    # If a database outage outlasted a lease, a claimed delivery may already be in flight in this worker.
-    left = [delivery for delivery in claimed if delivery.id not in in_flight]
+        queue.fix_watermarks(tx, leased)
+    # If a database outage outlasted a lease, a leased delivery may already be in flight in this worker.
+    left = [delivery for delivery in leased if delivery.id not in in_flight]
     batches: list[list[Delivery]] = []
     while left and len(batches) < permit.requests:
         fitting = destination.how_many_fit(left)

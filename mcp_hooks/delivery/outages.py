@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mcp_hooks._util import times
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.events.models import SubscriptionFailing, SubscriptionRecovered
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import breakers, subscriptions
@@ -12,7 +12,7 @@ from mcp_hooks.subscriptions.subscription import GONE, Subscription
 REPORT_AFTER_SECONDS = 30
 
 
-def record(tx: Tx, subscription: Subscription, outcomes: Sequence[Outcome]) -> SubscriptionRecovered | None:
+def record(tx: Tx, subscription: Subscription, outcomes: Sequence[AttemptResult]) -> SubscriptionRecovered | None:
     """Begin or end an outage by these verdicts. Returns the notice to publish if a reported outage has ended."""
     now = times.now()
     if all(outcome.error for outcome in outcomes):

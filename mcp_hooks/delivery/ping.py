@@ -6,7 +6,7 @@ from functools import partial
 from mcp_hooks.delivery import sender
 from mcp_hooks.delivery.settlement import Finished, Settlement
 from mcp_hooks.delivery.worker import Worker
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import Ping
@@ -34,14 +34,14 @@ class Pinger:
         self._settlement = settlement
         self._worker = worker
 
-    async def ping(self, caller: Caller, find: Callable[[Tx], Subscription]) -> Outcome:
+    async def ping(self, caller: Caller, find: Callable[[Tx], Subscription]) -> AttemptResult:
         """Send a ping. `find` looks up the subscription inside the transaction that queues the ping, and may raise."""
 
         def enqueue(tx: Tx) -> tuple[Subscription, Delivery]:
             subscription, event = find(tx), self._factory.built_in(Ping(), caller)
             log.append(tx, [event])
             queue.add(tx, [(subscription.id, event.seq)])
-            return subscription, queue.claim_for_event(tx, self._worker.id, event.seq, subscription.timeout)[0]
+            return subscription, queue.lease_for_event(tx, self._worker.id, event.seq, subscription.timeout)[0]
 
         subscription, delivery = await self._database.write(enqueue)
         [outcome] = await sender.attempt(self._connections, subscription, [delivery])

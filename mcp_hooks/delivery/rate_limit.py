@@ -41,7 +41,7 @@ def is_worth_waiting(due_at: float, turn_at: float) -> bool:
 
 def _gap(subscription: Subscription) -> float:
     """The seconds between two requests, or 0 without a limit."""
-    limit = subscription.options.rate_limit or subscription.format.manners.rate_limit
+    limit = subscription.options.rate_limit or subscription.format.defaults.rate_limit
     if limit is None:
         return 0
     rate = parse_rate(limit)

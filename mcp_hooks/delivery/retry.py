@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.destinations.base import LONG_SCHEDULE
 from mcp_hooks.store.tables.deliveries import Delivery
 from mcp_hooks.subscriptions.subscription import Subscription
@@ -21,17 +21,17 @@ class Retry:
 
 def schedule_of(subscription: Subscription) -> Sequence[float]:
     own = subscription.options.retry_schedule
-    return subscription.format.manners.schedule if own is None else own
+    return subscription.format.defaults.schedule if own is None else own
 
 
-def plan(subscription: Subscription, delivery: Delivery, outcome: Outcome, now: float) -> Retry | None:
+def plan(subscription: Subscription, delivery: Delivery, outcome: AttemptResult, now: float) -> Retry | None:
     """Plan the next attempt of a failed delivery, or return None to give up."""
-    manners = subscription.format.manners
+    defaults = subscription.format.defaults
     if outcome.is_final:
         return None
     if delivery.event.type == "ping":
         return None
-    if outcome.http_status == 410 and manners.pauses_when_gone:
+    if outcome.http_status == 410 and defaults.pauses_when_gone:
         return Retry(now, delivery.step, pause=True)
     not_before = now + outcome.retry_after
     if delivery.resume_at is not None and delivery.resume_at > outcome.started_at:

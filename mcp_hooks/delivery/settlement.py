@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mcp_hooks._util import times
 from mcp_hooks._util.logs import Throttle
 from mcp_hooks.delivery import breaker, outages, retry
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.eventlog.journal import Publish
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import DeliveryFailed
@@ -25,7 +25,7 @@ class Finished(NamedTuple):
 
     subscription: Subscription
     delivery: Delivery
-    outcome: Outcome
+    outcome: AttemptResult
 
 
 class Settlement:

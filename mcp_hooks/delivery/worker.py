@@ -1,4 +1,4 @@
-"""Claims due deliveries, runs their attempts, and has the outcomes recorded."""
+"""Leases due deliveries, runs their attempts, and has the outcomes recorded."""
 
 import asyncio
 import math
@@ -14,9 +14,9 @@ from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks._util.tasks import Bell, Tasks, until_beat
 from mcp_hooks.delivery import breaker, outages, rate_limit, sender
 from mcp_hooks.delivery.lanes import Lane, rest_after, share
-from mcp_hooks.delivery.leasing import Claimed, claim
+from mcp_hooks.delivery.leasing import Leased, lease
 from mcp_hooks.delivery.settlement import Finished, Settlement
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.eventlog.settings import CurrentSettings
 from mcp_hooks.events.stats import Stats
 from mcp_hooks.net.connections import Connections
@@ -140,7 +140,7 @@ class Worker:
             await bell.wait(heard)
             heard = bell.rings
             self._database.changed.ring()
-            # A worker that is sending anyway finds most of that work with its own claims.
+            # A worker that is sending anyway finds most of that work with its own leases.
             if self._leased:
                 self._survey_at = min(self._survey_at, time.time() + SURVEY_SECONDS)
             else:
@@ -149,7 +149,7 @@ class Worker:
 
     @property
     def _linger_seconds(self) -> float:
-        """An outcome waits a little longer than a lane rests, so as to share the next claim's transaction."""
+        """An outcome waits a little longer than a lane rests, so as to share the next lease's transaction."""
         return self._rest_seconds + _PAST_REST_SECONDS
 
     def _grants(self, now: float) -> dict[str, int]:
@@ -178,11 +178,11 @@ class Worker:
         if not grants and now < self._settle_at:
             return
         for subscription_id in grants:
-            # The due time is reset before the claim, so that a `wake` during the claim is not overwritten.
+            # The due time is reset before the lease, so that a `wake` during the lease is not overwritten.
             self._lanes[subscription_id].due_at = math.inf
         finished = self._finished[:]
         transact = self._database.write if any(each.outcome.error for each in finished) else self._database.lease
-        recovered, claims = await transact(partial(self._settle_and_claim, finished, grants))
+        recovered, leases = await transact(partial(self._settle_and_lease, finished, grants))
         self._rest_seconds = rest_after(time.time() - now)
         del self._finished[: len(finished)]
         self._leased.difference_update(each.delivery.id for each in finished)
@@ -190,29 +190,29 @@ class Worker:
         if recovered - self._recovered:
             self._recovered |= recovered
             self._survey_at = min(self._survey_at, now + 0.1)
-        for subscription, batches, next_due in claims:
+        for subscription, batches, next_due in leases:
             self._start(subscription, batches, next_due)
 
-    def _settle_and_claim(
+    def _settle_and_lease(
         self, finished: list[Finished], grants: dict[str, int], tx: Tx
-    ) -> tuple[set[str], list[Claimed]]:
+    ) -> tuple[set[str], list[Leased]]:
         healthy = subscriptions.healthy_among(tx, list({*grants, *(each.subscription.id for each in finished)}))
         healthy -= {each.subscription.id for each in finished if each.outcome.error}
         recovered = self._settlement.settle(tx, self.id, finished, healthy)
         known = self._registry.current(tx).by_id if grants else {}
         # A delivery that was just settled may be due again at once, and is no longer in flight.
         in_flight = self._leased - {each.delivery.id for each in finished}
-        claims = [
-            claim(tx, self.id, subscription, count, in_flight, is_healthy=subscription_id in healthy)
+        leases = [
+            lease(tx, self.id, subscription, count, in_flight, is_healthy=subscription_id in healthy)
             for subscription_id, count in grants.items()
             if (subscription := known.get(subscription_id)) and subscription.sendable
         ]
-        return recovered, claims
+        return recovered, leases
 
     def _start(self, subscription: Subscription, batches: list[list[Delivery]], next_due: float | None) -> None:
         lane = self._lanes[subscription.id]
         lane.ordered = subscription.options.ordered
-        lane.claimed(len(batches), next_due, time.time(), self._rest_seconds)
+        lane.leased(len(batches), next_due, time.time(), self._rest_seconds)
         for batch in batches:
             self._leased.update(delivery.id for delivery in batch)
             self._attempts.start(self._attempt(lane, subscription, batch))
@@ -222,7 +222,7 @@ class Worker:
             outcomes = await sender.attempt(self._connections, subscription, batch)
         except Exception as error:
             log.exception("An attempt for %s failed unexpectedly.", subscription.id)
-            outcomes = [Outcome(time.time(), error=f"network: unexpected {type(error).__name__}")] * len(batch)
+            outcomes = [AttemptResult(time.time(), error=f"network: unexpected {type(error).__name__}")] * len(batch)
         now = time.time()
         self._stats.attempt_seconds.observe(outcomes[0].seconds)
         for delivery, outcome in zip(batch, outcomes, strict=True):

@@ -1,4 +1,4 @@
-"""One small module for each kind of receiver. To add one, subclass `base.Destination` and list it here."""
+"""One small module for each kind of receiver. To add one, subclass `web.WebDestination` and list it here."""
 
 from mcp_hooks.destinations.ai_memory import AiMemory
 from mcp_hooks.destinations.base import Destination

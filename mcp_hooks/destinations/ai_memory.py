@@ -5,7 +5,7 @@ from typing import Any
 from mcp_hooks import signatures
 from mcp_hooks._util import times
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.destinations.base import Manners
+from mcp_hooks.destinations.base import DeliveryDefaults
 from mcp_hooks.destinations.signed import SignedWebhook
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
@@ -17,7 +17,7 @@ class AiMemory(SignedWebhook):
     """The ai-memory format: a flat JSON body, which by default the receiver must acknowledge in its reply."""
 
     scheme = signatures.AI_MEMORY
-    manners = Manners(timeout=5, schedule=(0.2, 1, 5))
+    defaults = DeliveryDefaults(timeout=5, schedule=(0.2, 1, 5))
     require_ack = True
 
     def message_id(self, delivery: Delivery) -> str:

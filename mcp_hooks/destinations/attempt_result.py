@@ -6,7 +6,7 @@ MAX_RETRY_AFTER = 3600
 
 
 @dataclass(slots=True)
-class Outcome:
+class AttemptResult:
     """The result of a POST, or the verdict on one delivery of those that it carried."""
 
     started_at: float

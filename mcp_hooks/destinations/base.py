@@ -1,32 +1,21 @@
-"""What a destination is: it takes a batch of deliveries, posts them, and gives a verdict on each."""
+"""What a destination is: it sends a batch of deliveries by a transport of its choice, and gives a result for each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
 
 from mcp_hooks import signatures
-from mcp_hooks.destinations.attempt_result import Outcome
+from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.events.event import Event
+from mcp_hooks.net.connections import Connections
 from mcp_hooks.store.tables.deliveries import Delivery
-
-if TYPE_CHECKING:
-    from mcp_hooks.subscriptions.subscription import Subscription
 
 LONG_SCHEDULE = (0.5, 1, 5, 30, 120, 600, 1800, 3600, 7200, 18000, 36000, 36000)
 
 
-class Post(Protocol):
-    """Sends one request to the subscription's URL, through the address guard and with the subscription's headers."""
-
-    async def __call__(
-        self, body: bytes, headers: Mapping[str, str], *, needs_reply: bool = False, path: str = ""
-    ) -> Outcome:
-        """`headers` may replace the JSON `Content-Type`. `path` extends the URL's own path, and may have a query."""
-
-
 @dataclass(frozen=True, kw_only=True)
-class Manners:
+class DeliveryDefaults:
     """How a kind of receiver wants to be treated. A subscription's own settings win over these."""
 
     timeout: float = 10
@@ -43,7 +32,7 @@ class Manners:
 class Destination(ABC):
     """One kind of receiver."""
 
-    manners = Manners()
+    defaults = DeliveryDefaults()
     scheme: signatures.Scheme | None = None
     """How its deliveries are signed, if they are."""
     require_ack = False
@@ -51,12 +40,14 @@ class Destination(ABC):
     is_for_config_only = False
 
     @abstractmethod
-    async def send(self, subscription: "Subscription", batch: Sequence[Delivery], post: Post) -> list[Outcome]:
-        """One verdict for each delivery, in their order."""
+    async def deliver(
+        self, receiver: Receiver, batch: Sequence[Delivery], connections: Connections
+    ) -> list[AttemptResult]:
+        """Returns a result for each delivery, in their order. Only a destination that posts needs `connections`."""
 
     def how_many_fit(self, deliveries: Sequence[Delivery]) -> int:
         """How many of the first of these one request can carry. It is at least 1."""
-        return min(len(deliveries), self.manners.batch_size)
+        return min(len(deliveries), self.defaults.batch_size)
 
     def message_id(self, delivery: Delivery) -> str:
         """The id by which the receiver knows a repeat."""

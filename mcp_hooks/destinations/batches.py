@@ -5,28 +5,29 @@ from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import replace
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.destinations.attempt_result import Outcome
-from mcp_hooks.destinations.base import Destination, Manners
+from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import DeliveryDefaults
+from mcp_hooks.destinations.web import WebDestination
 from mcp_hooks.store.tables.deliveries import Delivery
 
 MAX_BATCH_BYTES = 1_000_000
 TEMPORARY_STATUSES = frozenset({408, 429, *range(500, 600)})
 _WRAPPING_BYTES = 1000  # The most that a format puts around an event's data.
 
-SendPart = Callable[[Sequence[Delivery]], Awaitable[Outcome | list[Outcome]]]
+SendPart = Callable[[Sequence[Delivery]], Awaitable[AttemptResult | list[AttemptResult]]]
 """Makes one request. It returns the outcome of the request as a whole, or else verdicts on the first deliveries."""
 
 
-class BatchDestination(Destination):
+class BatchDestination(WebDestination):
     """A store of logs, which takes many events in one request."""
 
-    manners = Manners(timeout=30, batch_size=200, backs_off_at_once=True)
+    defaults = DeliveryDefaults(timeout=30, batch_size=200, backs_off_at_once=True)
     is_for_config_only = True
     growth = 2
     """How many times larger an event's data can become in this format. Escaping JSON as a string may double it."""
 
     def how_many_fit(self, deliveries: Sequence[Delivery]) -> int:
-        candidates, size = deliveries[: self.manners.batch_size], 0
+        candidates, size = deliveries[: self.defaults.batch_size], 0
         for count, delivery in enumerate(candidates):
             size += self.growth * len(delivery.event.text.encode(errors="replace")) + _WRAPPING_BYTES
             if size > MAX_BATCH_BYTES:
@@ -34,9 +35,9 @@ class BatchDestination(Destination):
         return len(candidates)
 
 
-async def send_in_parts(batch: Sequence[Delivery], send_part: SendPart) -> list[Outcome]:
+async def send_in_parts(batch: Sequence[Delivery], send_part: SendPart) -> list[AttemptResult]:
     """Get a verdict for each delivery. A part that is refused as a whole is halved, until the bad event is alone."""
-    verdicts: list[Outcome] = []
+    verdicts: list[AttemptResult] = []
     parts = [batch] if batch else []
     while parts:
         part = parts.pop()
@@ -56,17 +57,17 @@ async def send_in_parts(batch: Sequence[Delivery], send_part: SendPart) -> list[
     return verdicts
 
 
-def is_temporary(outcome: Outcome) -> bool:
+def is_temporary(outcome: AttemptResult) -> bool:
     return bool(outcome.error) and not outcome.is_final
 
 
-def retry_only(statuses: Container[int], outcome: Outcome) -> Outcome:
+def retry_only(statuses: Container[int], outcome: AttemptResult) -> AttemptResult:
     """Make a refusal with any other status final. A timeout or a network fault is still retried."""
     is_refusal = outcome.http_status is not None and not 200 <= outcome.http_status < 300
     return replace(outcome, is_final=True) if is_refusal and outcome.http_status not in statuses else outcome
 
 
-def reply_object(outcome: Outcome) -> Json | None:
+def reply_object(outcome: AttemptResult) -> Json | None:
     """The reply, if it is a JSON object."""
     try:
         reply = json.loads(outcome.reply)
@@ -75,5 +76,5 @@ def reply_object(outcome: Outcome) -> Json | None:
     return reply if isinstance(reply, dict) else None
 
 
-def not_understood(outcome: Outcome, expected: str) -> Outcome:
+def not_understood(outcome: AttemptResult, expected: str) -> AttemptResult:
     return replace(outcome, error=f"bad-reply: the reply is not that of {expected}. Check the url.")

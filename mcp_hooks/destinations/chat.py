@@ -5,14 +5,15 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcp_hooks.destinations.attempt_result import Outcome
-from mcp_hooks.destinations.base import Destination, Manners
+from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import DeliveryDefaults
+from mcp_hooks.destinations.web import WebDestination
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
 
 ZERO_WIDTH_SPACE = "\u200b"
 SUMMARY_WIDTH = 600
-CHAT_MANNERS = Manners(batch_size=50, backs_off_at_once=True, approvals_first=True)
+CHAT_DEFAULTS = DeliveryDefaults(batch_size=50, backs_off_at_once=True, approvals_first=True)
 
 # Chats also link a bare `example.com`. These endings of file names are no top-level domains, so they stay as they are.
 _FILE_ENDINGS = "txt|json|yaml|yml|toml|log|csv|html|css|js|ts|go|sql|pdf|png|jpg|env"
@@ -22,7 +23,7 @@ _MIDDLE_OF_LINK = re.compile(
 _BAD_MESSAGE = "http-400"
 
 
-class Chat(Destination):
+class Chat(WebDestination):
     """A chat service's incoming webhook, which takes few requests and whose readers must not be misled."""
 
     most_characters: int
@@ -36,7 +37,7 @@ class Chat(Destination):
 
     def how_many_fit(self, deliveries: Sequence[Delivery]) -> int:
         count = size = 0
-        for delivery in deliveries[: self.manners.batch_size]:
+        for delivery in deliveries[: self.defaults.batch_size]:
             size += _utf16_length(self._line(delivery.event, is_alone=False)) + 1
             # The events of a refused message are retried singly, so that only the one at fault keeps failing.
             if size > self.most_characters or delivery.last_error == _BAD_MESSAGE:
@@ -50,7 +51,7 @@ class Chat(Destination):
         return f"{line} Decide: {link}" if link else line
 
 
-def for_each(outcome: Outcome, batch: Sequence[Delivery]) -> list[Outcome]:
+def for_each(outcome: AttemptResult, batch: Sequence[Delivery]) -> list[AttemptResult]:
     """A message's outcome is that of every event in it."""
     return [replace(outcome) for _ in batch]
 

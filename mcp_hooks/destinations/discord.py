@@ -4,25 +4,22 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.destinations.attempt_result import MAX_RETRY_AFTER, Outcome
-from mcp_hooks.destinations.base import Post
+from mcp_hooks.destinations.attempt_result import MAX_RETRY_AFTER, AttemptResult
 from mcp_hooks.destinations.chat import (
-    CHAT_MANNERS,
+    CHAT_DEFAULTS,
     SUMMARY_WIDTH,
     ZERO_WIDTH_SPACE,
     Chat,
     break_links,
     for_each,
 )
+from mcp_hooks.destinations.receiver import Receiver
+from mcp_hooks.destinations.web import Post
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import summarize
 from mcp_hooks.store.tables.deliveries import Delivery
-
-if TYPE_CHECKING:
-    from mcp_hooks.subscriptions.subscription import Subscription
 
 # Headings, lists and quotes need the start of a line, where event data never is.
 _MARKDOWN = re.compile(r"[\\*_~`|\[\]<>]")
@@ -33,11 +30,11 @@ _DEAD_WEBHOOK = (401, 403, 404)
 class Discord(Chat):
     """Unsigned messages for a Discord webhook."""
 
-    manners = replace(CHAT_MANNERS, rate_limit="30/minute")
+    defaults = replace(CHAT_DEFAULTS, rate_limit="30/minute")
     most_characters = 2000
     is_for_config_only = True
 
-    async def send(self, subscription: "Subscription", batch: Sequence[Delivery], post: Post) -> list[Outcome]:
+    async def send(self, receiver: Receiver, batch: Sequence[Delivery], post: Post) -> list[AttemptResult]:
         # Without `wait`, Discord reports success even for a message that it does not save.
         outcome = await post(self._message(batch).encode(errors="replace"), {}, path="?wait=true")
         if outcome.http_status == 429:

@@ -3,18 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from mcp_hooks._util.json_text import Json, to_json
 from mcp_hooks.destinations import batches
-from mcp_hooks.destinations.attempt_result import Outcome
-from mcp_hooks.destinations.base import Post
+from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.receiver import Receiver
+from mcp_hooks.destinations.web import Post
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import BUILT_IN, Common
 from mcp_hooks.store.tables.deliveries import Delivery
-
-if TYPE_CHECKING:
-    from mcp_hooks.subscriptions.subscription import Subscription
 
 _HEADERS = {"Content-Type": "application/x-ndjson"}
 # A whole reply describes each error at length, and could be larger than what the sender reads.
@@ -25,7 +22,7 @@ _ALREADY_STORED = 409
 class Elasticsearch(batches.BatchDestination):
     """One document for each event, created under the event's id so that a retry stores nothing twice."""
 
-    async def send(self, subscription: "Subscription", batch: Sequence[Delivery], post: Post) -> list[Outcome]:
+    async def send(self, receiver: Receiver, batch: Sequence[Delivery], post: Post) -> list[AttemptResult]:
         return await batches.send_in_parts(batch, partial(self._send_part, post))
 
     def body(self, delivery: Delivery) -> str:
@@ -34,7 +31,7 @@ class Elasticsearch(batches.BatchDestination):
         head = {"@timestamp": event.timestamp, "event": {"id": event.id, "action": event.type}}
         return to_json(head | {"data": _fields_of_fixed_type(event)})
 
-    async def _send_part(self, post: Post, part: Sequence[Delivery]) -> Outcome | list[Outcome]:
+    async def _send_part(self, post: Post, part: Sequence[Delivery]) -> AttemptResult | list[AttemptResult]:
         lines = "".join(f'{{"create":{{"_id":"{each.event.id}"}}}}\n{self.body(each)}\n' for each in part)
         outcome = await post(lines.encode(errors="replace"), _HEADERS, needs_reply=True, path=_ONLY_STATUSES)
         if outcome.error:
@@ -62,7 +59,7 @@ def _items(reply: Json) -> list[Json]:
         return []
 
 
-def _verdict(outcome: Outcome, item: Json) -> Outcome:
+def _verdict(outcome: AttemptResult, item: Json) -> AttemptResult:
     status = item["status"]
     if item.get("failure_store") == "used":  # Its status is a success, though no search will find the document.
         return replace(outcome, error="item-rejected: it was not indexed, and is in the failure store", is_final=True)

@@ -2,7 +2,7 @@
 
 from mcp_hooks import signatures
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.destinations.base import Manners
+from mcp_hooks.destinations.base import DeliveryDefaults
 from mcp_hooks.destinations.signed import SignedWebhook
 from mcp_hooks.store.tables.deliveries import Delivery
 
@@ -11,7 +11,7 @@ class McpEvents(SignedWebhook):
     """An occurrence of the MCP Events extension. Only `events/subscribe` chooses it."""
 
     scheme = signatures.STANDARD
-    manners = Manners(schedule=(1, 10, 120, 600))
+    defaults = DeliveryDefaults(schedule=(1, 10, 120, 600))
     final_statuses = (410, 413)
     has_watermark = True
 

@@ -3,18 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from mcp_hooks._util.json_text import Json, to_json
 from mcp_hooks._util.logs import Throttle
 from mcp_hooks.destinations import batches, otlp_records
-from mcp_hooks.destinations.attempt_result import Outcome
-from mcp_hooks.destinations.base import Post
+from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.receiver import Receiver
+from mcp_hooks.destinations.web import Post
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
-
-if TYPE_CHECKING:
-    from mcp_hooks.subscriptions.subscription import Subscription
 
 _RETRYABLE_STATUSES = (429, 502, 503, 504)
 _RESOURCE = {"attributes": otlp_records.attributes({"service.name": "mcp-hooks"})}
@@ -46,14 +43,14 @@ class Otlp(batches.BatchDestination):
     def __init__(self) -> None:
         self._throttle = Throttle()
 
-    async def send(self, subscription: "Subscription", batch: Sequence[Delivery], post: Post) -> list[Outcome]:
+    async def send(self, receiver: Receiver, batch: Sequence[Delivery], post: Post) -> list[AttemptResult]:
         # Spans go first. If the logs then fail, the retry repeats only spans, which a receiver can know by their ids.
         calls = [delivery for delivery in batch if otlp_records.ends_a_call(delivery.event)]
-        span_verdicts = await batches.send_in_parts(calls, partial(self._export, _TRACES, subscription, post))
+        span_verdicts = await batches.send_in_parts(calls, partial(self._export, _TRACES, receiver, post))
         if trouble := next(filter(batches.is_temporary, span_verdicts), None):
             return [trouble] * len(batch)
         refused_spans = {call.id: verdict for call, verdict in zip(calls, span_verdicts, strict=True) if verdict.error}
-        log_verdicts = await batches.send_in_parts(batch, partial(self._export, _LOGS, subscription, post))
+        log_verdicts = await batches.send_in_parts(batch, partial(self._export, _LOGS, receiver, post))
         return [
             verdict if verdict.error else refused_spans.get(delivery.id, verdict)
             for delivery, verdict in zip(batch, log_verdicts, strict=True)
@@ -62,9 +59,7 @@ class Otlp(batches.BatchDestination):
     def body(self, delivery: Delivery) -> str:
         return _LOGS.request([delivery])
 
-    async def _export(
-        self, signal: Signal, subscription: "Subscription", post: Post, part: Sequence[Delivery]
-    ) -> Outcome:
+    async def _export(self, signal: Signal, receiver: Receiver, post: Post, part: Sequence[Delivery]) -> AttemptResult:
         outcome = await post(signal.request(part).encode(errors="replace"), {}, needs_reply=True, path=signal.path)
         if outcome.error:
             return batches.retry_only(_RETRYABLE_STATUSES, replace(outcome, error=f"{outcome.error} ({signal.path})"))
@@ -77,14 +72,14 @@ class Otlp(batches.BatchDestination):
             # OTLP forbids sending such a request again, and the reply does not say which records were rejected.
             self._throttle.warn(
                 "otlp_partial_success",
-                subscription.id,
-                f"Subscription {subscription.id} to {subscription.target}: {signal.path} rejected {rejected} of "
+                receiver.id,
+                f"Subscription {receiver.id} to {receiver.target}: {signal.path} rejected {rejected} of "
                 f"{len(part)} records, from event {part[0].event.id} on. The receiver's own log may say which and why.",
             )
         return outcome
 
 
-def _rejected_count(signal: Signal, outcome: Outcome) -> int | None:
+def _rejected_count(signal: Signal, outcome: AttemptResult) -> int | None:
     """How many records the reply's `partialSuccess` counts, or None if the reply is not OTLP's."""
     reply = batches.reply_object(outcome) if outcome.reply else {}
     if reply is None:

@@ -3,32 +3,30 @@
 import json
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from mcp_hooks import signatures
-from mcp_hooks.destinations.attempt_result import Outcome
-from mcp_hooks.destinations.base import Destination, Manners, Post
+from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import DeliveryDefaults
+from mcp_hooks.destinations.receiver import Receiver
+from mcp_hooks.destinations.web import Post, WebDestination
 from mcp_hooks.store.tables.deliveries import Delivery
-
-if TYPE_CHECKING:
-    from mcp_hooks.subscriptions.subscription import Subscription
 
 _HOW_TO_ACK = 'Answer 2xx with {"status":"ack","correlation_id":<the one sent>}, or set require_ack: false.'
 
 
-class SignedWebhook(Destination):
+class SignedWebhook(WebDestination):
     """Posts each delivery's body by itself, signed by `scheme`."""
 
     final_statuses: tuple[int, ...] = ()
 
-    async def send(self, subscription: "Subscription", batch: Sequence[Delivery], post: Post) -> list[Outcome]:
-        assert self.scheme and subscription.endpoint
+    async def send(self, receiver: Receiver, batch: Sequence[Delivery], post: Post) -> list[AttemptResult]:
+        assert self.scheme and receiver.endpoint
         [delivery] = batch
         body, message_id = self.body(delivery).encode(errors="replace"), self.message_id(delivery)
-        timestamp = str(int(time.time())) if subscription.options.sign_timestamp else None
-        headers = self.scheme.headers(subscription.endpoint.signing_keys(), message_id, timestamp, body)
-        outcome = await post(body, headers, needs_reply=subscription.require_ack)
-        if subscription.require_ack and not outcome.error:
+        timestamp = str(int(time.time())) if receiver.sign_timestamp else None
+        headers = self.scheme.headers(receiver.endpoint.signing_keys(), message_id, timestamp, body)
+        outcome = await post(body, headers, needs_reply=receiver.require_ack)
+        if receiver.require_ack and not outcome.error:
             outcome.error = _ack_fault(outcome.reply, message_id)
         outcome.is_final |= outcome.http_status in self.final_statuses
         return [outcome]
@@ -44,7 +42,7 @@ class Standard(SignedWebhook):
     """The envelope, signed as Standard Webhooks. A 410 pauses the subscription."""
 
     scheme = signatures.STANDARD
-    manners = Manners(pauses_when_gone=True)
+    defaults = DeliveryDefaults(pauses_when_gone=True)
 
 
 def _ack_fault(reply: bytes, message_id: str) -> str | None:

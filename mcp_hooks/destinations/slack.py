@@ -3,25 +3,22 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from mcp_hooks._util.json_text import to_json
-from mcp_hooks.destinations.attempt_result import Outcome
-from mcp_hooks.destinations.base import Post
+from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.destinations.chat import (
-    CHAT_MANNERS,
+    CHAT_DEFAULTS,
     SUMMARY_WIDTH,
     ZERO_WIDTH_SPACE,
     Chat,
     break_links,
     for_each,
 )
+from mcp_hooks.destinations.receiver import Receiver
+from mcp_hooks.destinations.web import Post
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import summarize
 from mcp_hooks.store.tables.deliveries import Delivery
-
-if TYPE_CHECKING:
-    from mcp_hooks.subscriptions.subscription import Subscription
 
 # Slack has no escape for these markers, so a character that looks the same takes the place of one that opens a span.
 _LOOK_ALIKES = str.maketrans({"*": "\u2217", "~": "\u223c", "`": "\u02cb", "_": "\u02cd"})
@@ -33,10 +30,10 @@ _START_OF_EMOJI_OR_CHANNEL = re.compile(r"(?<!\w)(?::(?=[\w+-]+:)|~(?=\w))")
 class Slack(Chat):
     """Unsigned messages for an incoming webhook of Slack or Mattermost."""
 
-    manners = replace(CHAT_MANNERS, rate_limit="1/second")
+    defaults = replace(CHAT_DEFAULTS, rate_limit="1/second")
     most_characters = 4000
 
-    async def send(self, subscription: "Subscription", batch: Sequence[Delivery], post: Post) -> list[Outcome]:
+    async def send(self, receiver: Receiver, batch: Sequence[Delivery], post: Post) -> list[AttemptResult]:
         return for_each(await post(self._message(batch).encode(errors="replace"), {}), batch)
 
     def body(self, delivery: Delivery) -> str:

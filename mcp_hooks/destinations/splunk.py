@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from mcp_hooks.destinations import batches
-from mcp_hooks.destinations.attempt_result import Outcome
-from mcp_hooks.destinations.base import Post, envelope
+from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import envelope
+from mcp_hooks.destinations.receiver import Receiver
+from mcp_hooks.destinations.web import Post
 from mcp_hooks.store.tables.deliveries import Delivery
-
-if TYPE_CHECKING:
-    from mcp_hooks.subscriptions.subscription import Subscription
 
 _ACCEPTED_CODES = (0, 24, 25)  # The last two also warn that a queue is nearly full.
 # These codes come with a 400 that no event caused, so halving the batch would only repeat it.
@@ -28,14 +26,14 @@ class Splunk(batches.BatchDestination):
 
     growth = 1
 
-    async def send(self, subscription: "Subscription", batch: Sequence[Delivery], post: Post) -> list[Outcome]:
+    async def send(self, receiver: Receiver, batch: Sequence[Delivery], post: Post) -> list[AttemptResult]:
         return await batches.send_in_parts(batch, partial(self._send_part, post))
 
     def body(self, delivery: Delivery) -> str:
         event = delivery.event
         return f'{{"time":{event.time:.3f},"source":"mcp-hooks","event":{envelope(event)}}}'
 
-    async def _send_part(self, post: Post, part: Sequence[Delivery]) -> Outcome | list[Outcome]:
+    async def _send_part(self, post: Post, part: Sequence[Delivery]) -> AttemptResult | list[AttemptResult]:
         body = "\n".join(map(self.body, part)).encode(errors="replace")
         outcome = batches.retry_only(batches.TEMPORARY_STATUSES, await post(body, {}, needs_reply=True))
         if outcome.error and outcome.http_status != 400:

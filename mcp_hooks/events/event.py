@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from uuid import uuid4
 
 from mcp_hooks._util import times
-from mcp_hooks._util.ids import new_id
 from mcp_hooks.events.callers import OPERATOR_OWNER, Caller
 from mcp_hooks.events.models import Payload
 from mcp_hooks.events.trimming import fit
@@ -65,7 +65,7 @@ class EventFactory:
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
         """The redactor is replaced when the config is edited."""
-        self.session = {"session_id": new_id()}
+        self.session = {"session_id": str(uuid4())}
         self.project: str | None = None
         """On stdio, the project of this process. It is also that of the events that no caller causes."""
 
@@ -127,6 +127,6 @@ class EventFactory:
         if redaction.was_cut:
             data["truncated"], redaction.was_cut = True, False
         data, text = fit(data)
-        event = Event(new_id(), name, times.now(), text, caller.name if caller else None, project=project)
+        event = Event(str(uuid4()), name, times.now(), text, caller.name if caller else None, project=project)
         event.data = data
         return event

@@ -11,6 +11,7 @@ from functools import partial
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.delivery import control
 from mcp_hooks.delivery.backlogs import Backlogs
+from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, Filter
@@ -26,7 +27,7 @@ from mcp_hooks.store.tables import log, queue, subscriptions
 from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR, Record
 from mcp_hooks.subscriptions.options import Options
 from mcp_hooks.subscriptions.registry import Registry
-from mcp_hooks.subscriptions.subscription import Endpoint, Subscription, target_of
+from mcp_hooks.subscriptions.subscription import Subscription, target_of
 
 MAX_REPLAY = 10_000
 """The replay is queued in one transaction, so that the watermark is right from the first delivery."""

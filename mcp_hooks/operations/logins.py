@@ -165,9 +165,9 @@ class Logins:
         stamp = self._vault.seal(times.now())
 
         def complete(tx: Tx) -> None:
-            # The claim tells a backup or a copy which key it needs, unless agents' subscriptions have another.
+            # The binding tells a backup or a copy which key it needs, unless agents' subscriptions have another.
             with suppress(keys.WrongKey):
-                keys.claim(tx, self._vault)
+                keys.bind_key(tx, self._vault)
             logins.put(tx, _server(url), _COMPLETED, stamp)
             note = logins.get(tx, _server(url), _WANTED)
             if note and (self._unseal(note) or {}).get("is_wrapped"):  # Only this note ties the name to the URL.

@@ -13,6 +13,7 @@ from mcp_hooks.delivery import control
 from mcp_hooks.delivery.backlogs import Backlogs
 from mcp_hooks.delivery.ping import Pinger
 from mcp_hooks.destinations import FORMATS
+from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.net.connections import Connections
@@ -27,7 +28,7 @@ from mcp_hooks.store.tables.breakers import Breaker
 from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR
 from mcp_hooks.subscriptions.options import Options
 from mcp_hooks.subscriptions.registry import Registry
-from mcp_hooks.subscriptions.subscription import Endpoint, Subscription, default_format, derive_keys, target_of
+from mcp_hooks.subscriptions.subscription import Subscription, default_format, derive_keys, target_of
 
 MAX_PER_CALLER = 100
 MAX_TIMEOUT = 30

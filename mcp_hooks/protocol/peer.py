@@ -27,8 +27,8 @@ from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, REQUEST_TIMEOUT, Progre
 from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import Tasks
-from mcp_hooks.protocol.admission import Admission, Ticket
 from mcp_hooks.protocol.lines import Batch, Lines
+from mcp_hooks.protocol.request_limiter import RequestLimiter, Ticket
 
 Params = Mapping[str, Any] | None
 
@@ -93,7 +93,7 @@ class Peer:
         """`name` is what an error calls the other end, at the start of a sentence."""
         self._lines = lines
         self._name = name
-        self._admission = Admission(lines.outbox)
+        self._limiter = RequestLimiter(lines.outbox)
         self._ids = itertools.count(1)
         self._awaited: dict[RequestId, asyncio.Future[Json | None]] = {}
         self._closed = False
@@ -156,7 +156,7 @@ class Peer:
                     await self._take_batch(handlers, received, size)
                 else:
                     await self._take(handlers, received, size, self._lines.write)
-                await self._admission.wait_for_room()
+                await self._limiter.wait_for_room()
             await self.at_end_of_input()
         finally:
             self._closed = True
@@ -213,7 +213,7 @@ class Peer:
 
     async def _admit(self, message: Json, ticket: Ticket) -> None:
         try:
-            await self._admission.enter(ticket)
+            await self._limiter.enter(ticket)
         except MCPError as refusal:
             await self._lines.note_rejected(message, str(refusal))
             raise
@@ -224,7 +224,7 @@ class Peer:
                 await self._admit(message, ticket)
                 await on_notify(_Inbound(self, message), message["method"], message.get("params"))
         finally:
-            self._admission.leave(ticket)
+            self._limiter.leave(ticket)
 
     async def _serve(
         self, on_request: OnRequest, inbound: _Inbound, message: Json, ticket: Ticket, reply: Callable[[Json], None]
@@ -240,7 +240,7 @@ class Peer:
             fault = vars(known) if known else {"code": INTERNAL_ERROR, "message": "Internal server error"}
             answer = {"error": {key: value for key, value in fault.items() if value is not None}}
         finally:
-            self._admission.leave(ticket)
+            self._limiter.leave(ticket)
             if not inbound.ended:  # A request that its sender cancelled is never answered.
                 inbound.ended = True
                 reply({"id": inbound.request_id} | answer)

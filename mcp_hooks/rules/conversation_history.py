@@ -52,7 +52,7 @@ class ConversationHistory:
 
     async def has_run(self, call: Call, patterns: Sequence[str]) -> bool | None:
         """Whether such a tool has run before this call. None if the database cannot be read."""
-        own_names = call.claim.first_runs if call.claim else ()
+        own_names = call.handoff.first_runs if call.handoff else ()
 
         def any_named(tools: Sequence[str] | set[str]) -> bool:
             return any(glob(pattern)(tool) for pattern in patterns for tool in tools if tool not in own_names)

@@ -14,15 +14,14 @@ from mcp_hooks.calls.reasons import shown_reason
 from mcp_hooks.calls.recorder import shown_name
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models.rules import Hook
-from mcp_hooks.delivery.sender import MAX_REPLY_BYTES
+from mcp_hooks.destinations.web import MAX_REPLY_BYTES
 from mcp_hooks.net.connections import Connections
-from mcp_hooks.net.guard import AddressRefused
+from mcp_hooks.net.guard import AddressRefused, parse_url
 from mcp_hooks.net.network_faults import NetworkFault
 from mcp_hooks.redaction.redactor import origin
 from mcp_hooks.rules.hook_formats import claude_code, opa
 from mcp_hooks.rules.hook_formats.replies import HookFailure
 from mcp_hooks.signatures import STANDARD
-from mcp_hooks.subscriptions.subscription import Endpoint
 
 
 class HookFormat(Protocol):
@@ -79,7 +78,7 @@ class OutsideHooks:
         headers = dict(hook.headers)
         if hook.secret:
             headers |= STANDARD.headers([STANDARD.key(hook.secret)], str(uuid.uuid4()), str(int(time.time())), body)
-        request = self._connections.post(Endpoint(hook.url), headers, body, trusted=True, timeout=hook.timeout)
+        request = self._connections.post(parse_url(hook.url), headers, body, trusted=True, timeout=hook.timeout)
         async with request as response:
             if not 200 <= response.status < 300:
                 raise HookFailure(f"it answered HTTP {response.status}")

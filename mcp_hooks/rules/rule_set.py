@@ -1,17 +1,16 @@
 """Goes through the rules in their order, and finds the decision."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from mcp_hooks._util.rates import parse_rate
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.decision import Decision, Limit, over_limit
+from mcp_hooks.calls.decision import Action, Decision, Limit, over_limit
 from mcp_hooks.config.models.config_file import Permissions
-from mcp_hooks.config.models.rules import LISTING_FIELDS, Hook, Rule, rule_name
-from mcp_hooks.events.filters import glob
-from mcp_hooks.rules.by_name import decide_by_name
+from mcp_hooks.config.models.rules import ACTIONS, LISTING_FIELDS, Hook, Rule, rule_name
+from mcp_hooks.events.filters import glob, is_glob
 from mcp_hooks.rules.conditions.values import Fields
 from mcp_hooks.rules.matching import Fit, Match
 from mcp_hooks.rules.shortlist import Shortlist
@@ -62,9 +61,8 @@ class RuleSet:
     """The rules of one config. The first that decides wins, and `default` comes last."""
 
     def __init__(self, permissions: Permissions, server_limits: Sequence[Rule] = ()) -> None:
-        self._permissions = permissions
         self._default = Decision(permissions.default)
-        listed = permissions.rules if isinstance(permissions.rules, list) else []
+        listed = permissions.rules if isinstance(permissions.rules, list) else _as_list(permissions.rules)
         self.rules = [
             CompiledRule(place, rule) for rules in (server_limits, listed) for place, rule in enumerate(rules)
         ]
@@ -97,7 +95,7 @@ class RuleSet:
 
     async def decide(self, call: Call, lookups: Lookups) -> Decision:
         if not self.rules:
-            return self._unless_left_to_proxy(call, self._last_word(call), None)
+            return self._unless_left_to_proxy(call, self._default, None)
         search, fields = _Search(), Fields(call)
         rules, shortlist = self._shortlisted(call)
         for place in shortlist.places(fields):
@@ -110,7 +108,7 @@ class RuleSet:
                     search.note_trial(decision)
                 elif search.take(self._unless_left_to_proxy(call, decision, rule), fit):
                     return search.result()
-        search.take(self._unless_left_to_proxy(call, self._last_word(call), None), Fit.FULLY)
+        search.take(self._unless_left_to_proxy(call, self._default, None), Fit.FULLY)
         return search.result()
 
     def hides(self, call: Call) -> bool:
@@ -155,14 +153,6 @@ class RuleSet:
                 break
         return decision
 
-    def _last_word(self, call: Call) -> Decision:
-        rules = self._permissions.rules
-        if not rules or not isinstance(rules, dict):
-            return self._default
-        decision = decide_by_name(rules, *call.certain_names) or self._default
-        by_guess = decide_by_name(rules, *call.names) if call.route.likely_servers else None
-        return decision.or_stricter(by_guess) if by_guess else decision
-
 
 class _Search:
     """What has been found so far for one call."""
@@ -193,6 +183,12 @@ class _Search:
         return replace(self._strictest, would_have=would_have, would_have_rule=rule, limits=tuple(self.limits))
 
 
+def _as_list(actions: Mapping[str, Action]) -> list[Rule]:
+    """The object form of `permissions.rules`: an exact name beats a glob, and among equals the strictest wins."""
+    names = sorted(actions, key=lambda name: (is_glob(name), -ACTIONS.index(actions[name])))
+    return [Rule.model_construct(name=name, tool=[name], action=actions[name]) for name in names]
+
+
 def _needs_proxy(rule: Rule) -> bool:
     has_annotations = any(field.startswith("annotations.") for field in rule.match)
     return rule.enforce and (has_annotations or rule.match.get("source") == "proxied")
@@ -217,7 +213,7 @@ async def _decision_of(rule: CompiledRule, call: Call, lookups: Lookups, search:
     if call.is_continuation:  # Its first round was counted.
         return None
     limit = rule.limit_for(call.caller.name)
-    if call.claim and limit.key in call.claim.counted_limits:
+    if call.handoff and limit.key in call.handoff.counted_limits:
         return None
     if seconds := await lookups.seconds_until_free(limit):
         return over_limit(limit, seconds)

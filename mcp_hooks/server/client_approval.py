@@ -63,14 +63,14 @@ class McpWaitingClient:
 
     async def take_answer(self, call: Call) -> Call:
         """If the call comes back with its user's answer, apply that. Returns the call as the tool is to get it."""
-        admission = call.earlier_admission
-        if admission is None or call.is_continuation or admission.approval_id is None:
+        gate_result = call.earlier_gate_result
+        if gate_result is None or call.is_continuation or gate_result.approval_id is None:
             return call
         other_fields = dict(call.other_fields)
         answer = other_fields.pop("inputResponses", {}).get(_QUESTION_KEY)
         self._has_answered = True
         if self._may_ask:
-            await self._apply(admission.approval_id, answer)
+            await self._apply(gate_result.approval_id, answer)
         return replace(call, other_fields=other_fields)
 
     async def ask_for_tool(self, call: Call, seconds: float, message: str) -> bool:

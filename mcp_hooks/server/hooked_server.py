@@ -41,7 +41,7 @@ class HookedServer:
             lifecycle=runtime.lifecycle,
             continuations=runtime.continuations,
             conversations=runtime.conversations,
-            claims=runtime.claims,
+            handoffs=runtime.handoffs,
             toolbox=self.toolbox,
             backend=backend,
         )

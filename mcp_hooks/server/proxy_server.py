@@ -9,7 +9,7 @@ from mcp.server import Server
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs
-from mcp_hooks.agents import clients
+from mcp_hooks.agents.clients import CLIENTS
 from mcp_hooks.config import Config
 from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.events.models import SessionStart
@@ -18,7 +18,7 @@ from mcp_hooks.gateway.listings.remembered import RememberedListings
 from mcp_hooks.gateway.proxy import Proxy
 from mcp_hooks.plugins.host import PluginHost
 from mcp_hooks.plugins.reload_tool import reload_tool
-from mcp_hooks.rules.by_name import warn_of_idle_rules
+from mcp_hooks.rules.idle_rules import warn_of_idle_rules
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.hooked_server import HookedServer
 from mcp_hooks.server.plugin_wiring import connect_plugins
@@ -117,8 +117,7 @@ class ProxyServer:
         if config is self._config.current:
             offers = directory.offers[TOOLS]
             aliases = [offer.alias for offer in offers.values()]
-            clients = clients.CLIENTS.values()
-            agent_tools = [name for client in clients for names in client.tools.values() for name in names]
+            agent_tools = [name for agent in CLIENTS.values() for names in agent.tools.values() for name in names]
             warn_of_idle_rules(config.settings.permissions, [*self.toolbox, *offers, *aliases], agent_tools)
 
     def _input_schema(self, name: str) -> Mapping[str, Any] | None:

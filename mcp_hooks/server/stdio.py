@@ -113,7 +113,7 @@ class _Client(Peer):
         """Wait briefly after stdin ends, so that requests that were piped in still get their answers."""
         with anyio.move_on_after(_LAST_ANSWERS_SECONDS) as patience:
             while any(method not in ENDLESS_METHODS for method, _, _ in self.serving.values()):
-                if self._directory.starting or self._admission.is_working_through_queue:
+                if self._directory.starting or self._limiter.is_working_through_queue:
                     patience.deadline = anyio.current_time() + _LAST_ANSWERS_SECONDS
                 await asyncio.sleep(0.02)
 

@@ -14,14 +14,14 @@ from pydantic import ValidationError
 from mcp_hooks._util.errors import describe, explain
 from mcp_hooks._util.json_text import Json
 from mcp_hooks._util.logs import log
-from mcp_hooks.agents.hooks.handoffs import Claims
+from mcp_hooks.agents.hooks.handoffs import HookHandoffs
 from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.auth.identity import caller_from, caller_of, client_name
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.continuations import Continuations, split_state
 from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.calls.lifecycle import Lifecycle
-from mcp_hooks.calls.outcomes import Admission, AskedForInput, Denied, Ran, Refusal, Returned, StillWaiting, Threw
+from mcp_hooks.calls.outcomes import AskedForInput, Denied, GateResult, Ran, Refusal, Returned, StillWaiting, Threw
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.operations.tool_changes import ToolChanges
@@ -74,7 +74,7 @@ class ToolCallHandler:
         lifecycle: Lifecycle,
         continuations: Continuations,
         conversations: Conversations,
-        claims: Claims,
+        handoffs: HookHandoffs,
         toolbox: Toolbox,
         backend: ToolBackend,
         is_local: Callable[[], bool],
@@ -86,7 +86,7 @@ class ToolCallHandler:
         self._lifecycle = lifecycle
         self._continuations = continuations
         self._conversations = conversations
-        self._claims = claims
+        self._handoffs = handoffs
         self._toolbox = toolbox
         self._backend = backend
         self.cwd: str | None = None
@@ -101,7 +101,7 @@ class ToolCallHandler:
         token = current_caller.set(caller)
         self.running += 1
         try:
-            is_first_report = _claim_recording(ctx.request.scope) if ctx.request else True
+            is_first_report = _mark_as_recorded(ctx.request.scope) if ctx.request else True
             if ctx.request_id is None and not is_first_report:
                 return {}
             return await self._handle(ctx, caller, call_next)
@@ -111,7 +111,7 @@ class ToolCallHandler:
 
     async def record_rejected(self, params: Json, reason: str, scope: MutableMapping[str, Any] | None = None) -> None:
         """Record a call that a transport refused. `scope` is the ASGI scope of an HTTP request."""
-        if scope is None or _claim_recording(scope):
+        if scope is None or _mark_as_recorded(scope):
             caller = caller_from(scope or {}, None, self._config.current)
             conversation = await conversation_of(self._conversations, caller, scope, None)
             await self._lifecycle.reject(self._call_from(params, caller, conversation, _NOWHERE), reason)
@@ -138,12 +138,12 @@ class ToolCallHandler:
         with nullcontext() if isinstance(route, LocalRoute) else self._backend.reserve(route):
             call = await self._continued(self._call_from(params, caller, conversation, route, ctx.request_id), params)
             may_ask = self._may_ask_client(ctx)
-            call = await self._claims.adopt(call, trusts_client=may_ask)
+            call = await self._handoffs.adopt(call, trusts_client=may_ask)
             client = McpWaitingClient(ctx, self._approvals, may_ask=may_ask)
             call = await client.take_answer(call)
             execute = partial(self._execute, ctx, call_next, client)
-            outcome, admission = await self._lifecycle.run(call, execute, client)
-        return await self._answer(call, admission, outcome)
+            outcome, gate_result = await self._lifecycle.run(call, execute, client)
+        return await self._answer(call, gate_result, outcome)
 
     def _may_ask_client(self, ctx: Context) -> bool:
         """Never over HTTP, where whoever holds the token could answer for the person."""
@@ -220,7 +220,7 @@ class ToolCallHandler:
         except MCPError as error:
             return Threw(str(error), error, error.code)
 
-    async def _answer(self, call: Call, admission: Admission, outcome: Ran | Refusal) -> Json:
+    async def _answer(self, call: Call, gate_result: GateResult, outcome: Ran | Refusal) -> Json:
         match outcome:
             case Returned(result=result) | Threw(answer=dict() as result):
                 return result
@@ -228,13 +228,13 @@ class ToolCallHandler:
                 raise error
             case AskedForInput(result=result):
                 questions = _keys(result.get("inputRequests"))
-                state = await self._continuations.suspend(call, admission, result.get("requestState"), questions)
+                state = await self._continuations.suspend(call, gate_result, result.get("requestState"), questions)
                 return result | {"requestState": state}
             case Denied(message=message) | StillWaiting(message=message) | Threw(error=message):
                 return error_result(message)
 
 
-def _claim_recording(scope: MutableMapping[str, Any]) -> bool:
+def _mark_as_recorded(scope: MutableMapping[str, Any]) -> bool:
     """Both the HTTP endpoint and the middleware may learn of one malformed call. Only the first records it."""
     is_first = _RECORDED_KEY not in scope
     scope[_RECORDED_KEY] = True

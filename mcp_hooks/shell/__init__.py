@@ -1,10 +1,10 @@
-"""The condition `{"command": GLOB}`. `reader.py` finds the commands of a line, and `commands.py` judges one."""
+"""Finds the commands that a shell line may run, without running it. `reader.py` walks the line's syntax tree."""
 
 from typing import Any
 
-from mcp_hooks.shell.commands import Command, CommandGlob, ShellLine
+from mcp_hooks.shell.commands import Command, ShellLine
 
-__all__ = ["Command", "CommandGlob", "ShellLine", "read_line"]
+__all__ = ["Command", "ShellLine", "read_line"]
 
 MOST_CHARACTERS = 65_536
 """A longer line is in doubt without being read, so that it cannot stall other callers."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -11,7 +11,6 @@ import anyio
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.globs import Steps
 from mcp_hooks._util.tasks import until_beat
-from mcp_hooks.delivery.worker import Worker
 from mcp_hooks.events.time_slices import Pacer
 from mcp_hooks.store.engine.database import Database, Tx
 from mcp_hooks.store.tables import queue
@@ -27,10 +26,13 @@ _EVENTS_AT_ONCE = 10
 class LateMatcher:
     """Turns postponed events into deliveries. Each owner has a task, so none waits for another's backlog."""
 
-    def __init__(self, database: Database, registry: Registry, worker: Worker, pacer: Pacer) -> None:
+    def __init__(
+        self, database: Database, registry: Registry, wake: Callable[[Iterable[str]], None], pacer: Pacer
+    ) -> None:
         self._database = database
         self._registry = registry
-        self._worker = worker
+        self._wake = wake
+        """Tells the worker which subscriptions have new deliveries."""
         self._pacer = pacer
 
     async def run(self) -> None:
@@ -77,8 +79,8 @@ class LateMatcher:
         wanted_by = await self._pacer.run(_match(batch, known))
         await self._database.write(partial(self._settle, batch, wanted_by))
         # An ordered subscription may have waited for an event that it turned out not to want.
-        self._worker.wake({name for ids in wanted_by for name in ids})
-        self._worker.wake(name for name in batch[-1].subscription_ids if name in known and known[name].options.ordered)
+        self._wake({name for ids in wanted_by for name in ids})
+        self._wake(name for name in batch[-1].subscription_ids if name in known and known[name].options.ordered)
         return True
 
     def _settle(self, batch: Sequence[queue.Postponed], wanted_by: Sequence[list[str]], tx: Tx) -> None:

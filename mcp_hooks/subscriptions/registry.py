@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.events.callers import OIDC_PREFIX, OPERATOR, Caller
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Tx
@@ -13,7 +14,7 @@ from mcp_hooks.store.tables.subscriptions import Record
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.subscriptions.matching import Index, may_receive
 from mcp_hooks.subscriptions.options import Options
-from mcp_hooks.subscriptions.subscription import GONE, Endpoint, Subscription
+from mcp_hooks.subscriptions.subscription import GONE, Subscription
 
 _RECENT_SECONDS = 2
 _NOT_ALLOWED_YET = "the operator has not allowed it yet"
@@ -88,7 +89,7 @@ class Registry:
 
     def save(self, tx: Tx, subscription: Subscription) -> None:
         """Store a caller's subscription, with its endpoint encrypted."""
-        keys.claim(tx, self._vault)
+        keys.bind_key(tx, self._vault)
         subscriptions.save(tx, subscription.columns(self._vault))
 
     def ended(self, tx: Tx, subscription_id: str) -> tuple[Subscription, Record] | None:

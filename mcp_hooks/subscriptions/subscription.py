@@ -1,20 +1,16 @@
 """A subscription as the running process knows it."""
 
-import base64
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-
-import httpx2
-from pydantic import TypeAdapter
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.destinations import FORMATS, MCP_EVENTS
 from mcp_hooks.destinations.base import Destination
-from mcp_hooks.destinations.templates import Template
+from mcp_hooks.destinations.receiver import Endpoint, Receiver
 from mcp_hooks.events.callers import OPERATOR, Caller
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.net.guard import parse_url
@@ -24,7 +20,6 @@ from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.subscriptions.options import Options
 
-ROTATION_SECONDS = 24 * 3600
 GONE = "the receiver answered 410 Gone"
 """The reason for a pause that ends when the URL is corrected."""
 
@@ -34,62 +29,6 @@ class PausedByOperator(HooksError):
 
     def __init__(self) -> None:
         super().__init__("The operator paused this subscription, and only the operator can resume, test or remove it.")
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """A subscription's URL, headers and signing keys. The secrets that the keys came from are not kept."""
-
-    url: str = field(repr=False)
-    keys: Sequence[bytes] = field(default=(), repr=False)
-    """Newest first."""
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    older_keys_until: float | None = None
-    loopback: bool = False
-    """Whether loopback was allowed when a caller subscribed."""
-    template: Template | None = field(default=None, repr=False)
-    has_standard_secret: bool = False
-    """Whether a template is signed as `standard`, and not as `evokore`."""
-
-    @cached_property
-    def parsed(self) -> httpx2.URL:
-        return parse_url(self.url)
-
-    def below(self, path: str) -> "Endpoint":
-        """The endpoint with `path` at the end of its URL's path. A query in `path` joins the URL's own."""
-        path, _, query = path.partition("?")
-        url = self.parsed
-        if path:
-            escaped_path = url.raw_path.decode().partition("?")[0]
-            url = url.copy_with(path=escaped_path.rstrip("/") + path)
-        return replace(self, url=str(url.copy_merge_params(query) if query else url))
-
-    def signing_keys(self) -> Sequence[bytes]:
-        return self.keys[:1] if self.older_keys_until and time.time() > self.older_keys_until else self.keys
-
-    def rotated(self, key: bytes) -> "Endpoint":
-        return replace(self, keys=[key, *self.keys[:1]], older_keys_until=time.time() + ROTATION_SECONDS)
-
-    def to_json(self) -> dict[str, Any]:
-        keys = [base64.b64encode(key).decode() for key in self.keys]
-        rest: dict[str, Any] = {
-            "headers": dict(self.headers),
-            "older_keys_until": self.older_keys_until,
-            "loopback": self.loopback,
-        }
-        if self.template:
-            # Only the config has templates, and its endpoints are only hashed, so that a correction is noticed.
-            rest["template"] = repr(self.template)
-        return {"url": self.url, "keys": keys, **rest}
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "Endpoint":
-        """Raises KeyError, TypeError or ValueError if the value is not one that `to_json` gave."""
-        keys = [base64.b64decode(key) for key in value["keys"]]
-        return _ENDPOINT.validate_python({**value, "keys": keys})
-
-
-_ENDPOINT = TypeAdapter(Endpoint)
 
 
 def target_of(url: str) -> str:
@@ -147,7 +86,7 @@ class Subscription:
 
     @property
     def timeout(self) -> float:
-        return self.options.timeout or self.format.manners.timeout
+        return self.options.timeout or self.format.defaults.timeout
 
     @property
     def lapsed(self) -> bool:
@@ -161,6 +100,19 @@ class Subscription:
     def is_stopped_by_operator(self) -> bool:
         """Whether nothing at all may be sent on the owner's behalf, not even a ping or a control message."""
         return self.awaits_operator or self.paused == PAUSED_BY_OPERATOR
+
+    def receiver(self, send_by: float = math.inf) -> Receiver:
+        assert self.endpoint
+        return Receiver(
+            id=self.id,
+            target=self.target,
+            endpoint=self.endpoint,
+            timeout=self.timeout,
+            is_trusted=self.kind == "config",
+            sign_timestamp=self.options.sign_timestamp,
+            require_ack=self.require_ack,
+            send_by=send_by,
+        )
 
     def refuse_if_paused_against(self, caller: Caller) -> None:
         if self.paused == PAUSED_BY_OPERATOR and caller != OPERATOR:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.clients.base import Client, UnreadableHook
+from mcp_hooks.agents.clients.base import CodingAgent, UnreadableHook
 from mcp_hooks.agents.clients.claude_code import ClaudeCode
 from mcp_hooks.agents.clients.codex import Codex
 from mcp_hooks.agents.clients.copilot import Copilot
@@ -13,7 +13,7 @@ from mcp_hooks.agents.clients.gemini import Gemini
 from mcp_hooks.agents.clients.vscode import VsCode
 from mcp_hooks.agents.reports import HookAnswer, HookReport
 
-CLIENTS: dict[str, Client] = {
+CLIENTS: dict[str, CodingAgent] = {
     "claude-code": ClaudeCode(Cursor(), VsCode(), Copilot()),
     "codex": Codex(),
     "gemini": Gemini(),

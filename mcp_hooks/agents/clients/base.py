@@ -28,7 +28,7 @@ class Ending:
     """Whether the work may have failed, or may still fail, without the hook's being told."""
 
 
-class Client:
+class CodingAgent:
     """One client's hook JSON."""
 
     name: ClassVar[str]
@@ -38,7 +38,7 @@ class Client:
     """The client's own tools, by kind."""
     session_keys: ClassVar[tuple[str, ...]] = ("session_id",)
 
-    def __init__(self, *guests: "Client") -> None:
+    def __init__(self, *guests: "CodingAgent") -> None:
         """`guests` are the other clients that load this client's settings, and so run its hooks with their own JSON."""
         self.guests = guests
 
@@ -71,7 +71,7 @@ class Client:
         """Silence, because `allow` would skip the client's own prompt."""
         return None
 
-    def sender_of(self, payload: Json) -> "Client":
+    def sender_of(self, payload: Json) -> "CodingAgent":
         return next((guest for guest in self.guests if guest.has_sent(payload)), self)
 
     def has_sent(self, payload: Json) -> bool:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.clients.base import Client, Ending, error_text, text_at
+from mcp_hooks.agents.clients.base import CodingAgent, Ending, error_text, text_at
 
 
-class ClaudeCode(Client):
+class ClaudeCode(CodingAgent):
     """Claude Code. It has an event of its own for a tool that fails or is interrupted."""
 
     name = "claude-code"

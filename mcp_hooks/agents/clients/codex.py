@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.clients.base import Client, Ending, failure_in, text_at
+from mcp_hooks.agents.clients.base import CodingAgent, Ending, failure_in, text_at
 from mcp_hooks.agents.reports import HookReport
 
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
@@ -15,7 +15,7 @@ _TRANSCRIPT_TAIL_BYTES = 4 * 1024 * 1024
 """A command's record holds its output, which Codex cuts at 1 MiB, and may hold it more than once."""
 
 
-class Codex(Client):
+class Codex(CodingAgent):
     """Codex. It runs the tool if it is told to ask, or if a denial has any field that it does not expect there."""
 
     name = "codex"

@@ -4,7 +4,7 @@ from typing import Any
 
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.agents.clients.base import Ending, as_object, error_text, names_after_server, text_at
-from mcp_hooks.agents.clients.github_hooks import GitHubClient, is_from_copilot
+from mcp_hooks.agents.clients.github_hooks import GitHubAgent, is_from_copilot
 from mcp_hooks.agents.reports import Stage
 
 _OWN_NAMES = {
@@ -23,7 +23,7 @@ _OWN_NAMES = {
 """In Claude Code's form, Copilot uses Claude Code's tool names too. One call must look the same in both forms."""
 
 
-class Copilot(GitHubClient):
+class Copilot(GitHubAgent):
     """Copilot CLI. Its own form names neither the event nor the tool use."""
 
     name = "copilot"

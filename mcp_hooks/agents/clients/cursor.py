@@ -3,10 +3,10 @@
 from typing import Any
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.clients.base import Client, Ending, as_object, error_text, failure_in, text_at
+from mcp_hooks.agents.clients.base import CodingAgent, Ending, as_object, error_text, failure_in, text_at
 
 
-class Cursor(Client):
+class Cursor(CodingAgent):
     """Cursor. It runs the tool if it is told to ask, and does not take silence for an answer."""
 
     name = "cursor"

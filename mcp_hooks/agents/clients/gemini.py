@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.clients.base import Client, Ending, as_object, error_text, names_after_server, text_at
+from mcp_hooks.agents.clients.base import CodingAgent, Ending, as_object, error_text, names_after_server, text_at
 from mcp_hooks.agents.reports import HookReport
 from mcp_hooks.rules.conditions.path_spellings import DRIVE, without_mention
 
@@ -17,7 +17,7 @@ _EXIT_CODE = re.compile(
 _NEEDS_FULL_PATH = "No file has that path from the working folder. Repeat the call with the file's absolute path."
 
 
-class Gemini(Client):
+class Gemini(CodingAgent):
     """Gemini CLI. It is never told to ask, because that overrides a denial by its own policy."""
 
     name = "gemini"

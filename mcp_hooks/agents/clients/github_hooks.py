@@ -1,7 +1,7 @@
 """What Copilot CLI and VS Code share: they load the same hook files, and some of their payloads look alike."""
 
 from mcp_hooks._util.json_text import Json
-from mcp_hooks.agents.clients.base import Client, text_at
+from mcp_hooks.agents.clients.base import CodingAgent, text_at
 
 
 def is_from_vscode(payload: Json) -> bool:
@@ -15,7 +15,7 @@ def is_from_copilot(payload: Json) -> bool:
     return has_copilot_field and not is_from_vscode(payload)
 
 
-class GitHubClient(Client):
+class GitHubAgent(CodingAgent):
     """Copilot CLI or VS Code."""
 
     session_keys = ("session_id", "sessionId")

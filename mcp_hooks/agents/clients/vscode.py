@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from mcp_hooks._util.json_text import Json
 from mcp_hooks.agents.clients.base import Ending, names_after_server
-from mcp_hooks.agents.clients.github_hooks import GitHubClient, is_from_vscode
+from mcp_hooks.agents.clients.github_hooks import GitHubAgent, is_from_vscode
 
 
-class VsCode(GitHubClient):
+class VsCode(GitHubAgent):
     """VS Code. It has no event for a failure or for a session's end: `Stop` only ends one turn."""
 
     name = "vscode"

@@ -13,14 +13,14 @@ from mcp_hooks.agents.hooks import firings
 from mcp_hooks.agents.hooks.call_rows import AgentCallRows
 from mcp_hooks.agents.hooks.conversation_projects import ConversationProjects
 from mcp_hooks.agents.hooks.firings import Firing
-from mcp_hooks.agents.hooks.handoffs import Claims
+from mcp_hooks.agents.hooks.handoffs import HookHandoffs
 from mcp_hooks.agents.hooks.routes import route_of
 from mcp_hooks.agents.reports import HookAnswer, HookReport
 from mcp_hooks.calls import private_arguments
-from mcp_hooks.calls.call import Call, Claim
+from mcp_hooks.calls.call import Call, HookHandoff
 from mcp_hooks.calls.conversations import Conversations
-from mcp_hooks.calls.lifecycle import Lifecycle, Passage
-from mcp_hooks.calls.outcomes import Admission, Cancelled, Denied, Returned, StillWaiting
+from mcp_hooks.calls.lifecycle import CallProgress, Lifecycle
+from mcp_hooks.calls.outcomes import Cancelled, Denied, GateResult, Returned, StillWaiting
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.callers import Caller, current_caller
@@ -55,7 +55,7 @@ class AgentCalls:
         lifecycle: Lifecycle,
         conversations: Conversations,
         history: ConversationHistory,
-        claims: Claims,
+        handoffs: HookHandoffs,
     ) -> None:
         self._config = config
         self._database = database
@@ -64,7 +64,7 @@ class AgentCalls:
         self._lifecycle = lifecycle
         self._conversations = conversations
         self._history = history
-        self._claims = claims
+        self._handoffs = handoffs
         self._rows = AgentCallRows(database)
         self._projects = ConversationProjects(database)
 
@@ -128,17 +128,17 @@ class AgentCalls:
             # Cursor names an MCP tool's server only in its second hook, and the rules on that server must hold too.
             if not (report.server and answer == _NO_OBJECTION and firing.hook not in match.before.hooks):
                 return answer
-            call = await self._claims.adopt(call, trusts_client=False)
+            call = await self._handoffs.adopt(call, trusts_client=False)
         if report.fault:
             await self._lifecycle.reject(call, report.fault)
             answer = HookAnswer("deny", f"{call.tool} did not run. {report.fault}")
-            await self._save_decision(Passage(call), "denied", answer, ())
+            await self._save_decision(CallProgress(call), "denied", answer, ())
             return answer
         first_runs = await self._history.not_yet_run(call) if report.mcp_names else ()
         wait_until = deadline - min(_RESERVE_SECONDS, seconds / 3)
-        passage = await self._lifecycle.begin(call, wait_until=wait_until, client_asks=may_ask)
-        state, answer = _answer_to(passage)
-        await self._save_decision(passage, state, answer, first_runs)
+        progress = await self._lifecycle.begin(call, wait_until=wait_until, client_asks=may_ask)
+        state, answer = _answer_to(progress)
+        await self._save_decision(progress, state, answer, first_runs)
         return answer
 
     def _answer_again(self, row: agent_calls.AgentCall | None, may_ask: bool) -> HookAnswer:
@@ -149,20 +149,20 @@ class AgentCalls:
         return replace(answer, action="deny") if answer.action == "ask" and not may_ask else answer
 
     async def _save_decision(
-        self, passage: Passage, state: State, answer: HookAnswer, first_runs: tuple[str, ...]
+        self, progress: CallProgress, state: State, answer: HookAnswer, first_runs: tuple[str, ...]
     ) -> None:
-        call, admission, sealed = passage.call, asdict(passage.admission()), self._vault.seal(asdict(answer))
+        call, gate_result, sealed = progress.call, asdict(progress.gate_result()), self._vault.seal(asdict(answer))
 
         def decide(row: agent_calls.AgentCall) -> agent_calls.AgentCall:
-            return replace(row, state=state, changed_at=times.now(), admission=admission, answer=sealed)
+            return replace(row, state=state, changed_at=times.now(), admission=gate_result, answer=sealed)
 
-        leave_claim = None
-        if state == "running" and call.route.other_names and passage.decision:
-            earlier = call.claim or Claim((), ())
-            counted = (*earlier.counted_limits, *(limit.key for limit in passage.decision.limits))
-            claim = Claim(counted, (*earlier.first_runs, *first_runs))
-            leave_claim = partial(self._claims.leave, call=call, names=call.route.other_names, claim=claim)
-        await self._rows.update(call, decide, leave_claim)
+        leave_handoff = None
+        if state == "running" and call.route.other_names and progress.decision:
+            earlier = call.handoff or HookHandoff((), ())
+            counted = (*earlier.counted_limits, *(limit.key for limit in progress.decision.limits))
+            handoff = HookHandoff(counted, (*earlier.first_runs, *first_runs))
+            leave_handoff = partial(self._handoffs.leave, call=call, names=call.route.other_names, handoff=handoff)
+        await self._rows.update(call, decide, leave_handoff)
 
     async def _after(self, report: HookReport, call: Call) -> None:
         firing = Firing.of(report, call, self._vault)
@@ -174,7 +174,7 @@ class AgentCalls:
             await self._lifecycle.record_unchecked(call, outcome)
         elif row.state == "running":
             joined = replace(call, id=row.id, started_at=row.started_at)
-            await self._lifecycle.finish(joined, Admission(**row.admission), outcome)
+            await self._lifecycle.finish(joined, GateResult(**row.admission), outcome)
 
     async def _record_edge(self, report: HookReport, call: Call) -> None:
         """Record a conversation's start or end. A resumed session starts again, so only a quick echo is dropped."""
@@ -188,15 +188,15 @@ class AgentCalls:
         )
 
 
-def _answer_to(passage: Passage) -> tuple[State, HookAnswer]:
-    match passage.refusal:
+def _answer_to(progress: CallProgress) -> tuple[State, HookAnswer]:
+    match progress.refusal:
         case Denied(message=message):
             return "denied", HookAnswer("deny", message)
         case StillWaiting(message=message):
             return "waiting", HookAnswer("deny", message)
-    if passage.is_left_to_client and passage.decision:
-        why = passage.decision.reason or f"The rule '{passage.decision.rule}' asks for it."
-        return "running", HookAnswer("ask", f"{passage.call.tool} needs your approval. {why}")
+    if progress.is_left_to_client and progress.decision:
+        why = progress.decision.reason or f"The rule '{progress.decision.rule}' asks for it."
+        return "running", HookAnswer("ask", f"{progress.call.tool} needs your approval. {why}")
     return "running", _NO_OBJECTION
 
 

@@ -119,7 +119,7 @@ class AgentCallRows:
 def _save(tx: Tx, row: AgentCall) -> None:
     agent_calls.save(tx, row)
     if row.state == "finished":
-        agent_calls.remove_claim(tx, row.id)
+        agent_calls.remove_handoff(tx, row.id)
 
 
 def _lock_of(call: Call) -> locks.Lock:

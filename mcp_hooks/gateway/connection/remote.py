@@ -20,7 +20,8 @@ from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, METHOD_NOT_FOUND, Error
 
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config.models.config_file import ServerEntry
-from mcp_hooks.gateway.oauth.login import Login, LoginError
+from mcp_hooks.gateway.oauth.errors import LoginError
+from mcp_hooks.gateway.oauth.login import Login
 from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from mcp_hooks.protocol.sdk_internals import PerRequestError
 

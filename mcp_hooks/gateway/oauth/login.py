@@ -9,10 +9,11 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from mcp_hooks._util.errors import HooksError, StoreError
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models.config_file import ServerEntry
+from mcp_hooks.gateway.oauth.errors import LoginError, LoginNeeded
 from mcp_hooks.operations.logins import Logins, LoginState, Wanted
 
 if TYPE_CHECKING:
@@ -23,20 +24,6 @@ if TYPE_CHECKING:
 _WAITING_POLL_SECONDS = 1
 _SETTLED_POLL_SECONDS = 5
 _NOTE_AGAIN_SECONDS = 10
-
-
-class LoginError(HooksError):
-    """A request got no usable token. The message says why, and what to do."""
-
-
-class LoginNeeded(LoginError):
-    """Only a person's login can cure the refusal."""
-
-    def __init__(self, reason: str, challenge: dict[str, str] | None, *, ends_login: bool) -> None:
-        super().__init__(reason)
-        self.challenge = challenge
-        self.ends_login = ends_login
-        """Whether the stored tokens are now of no use for any request."""
 
 
 class Login:

@@ -28,7 +28,7 @@ from mcp_hooks._util.errors import StoreError, describe
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.config.models.oauth import OAuth
-from mcp_hooks.gateway.oauth.login import LoginError, LoginNeeded
+from mcp_hooks.gateway.oauth.errors import LoginError, LoginNeeded
 from mcp_hooks.operations.logins import TOKENS, Logins
 from mcp_hooks.redaction.redactor import origin
 

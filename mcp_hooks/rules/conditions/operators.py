@@ -8,6 +8,7 @@ from typing import Any
 from mcp_hooks import shell
 from mcp_hooks.events.filters import as_text, glob
 from mcp_hooks.rules.conditions import hosts, paths
+from mcp_hooks.rules.conditions.commands import CommandGlob
 from mcp_hooks.rules.conditions.values import Value
 from mcp_hooks.rules.conditions.verdicts import Verdict
 
@@ -112,7 +113,7 @@ def _host(pattern: str) -> Condition:
 
 
 def _command(pattern: str) -> Condition:
-    wanted = shell.CommandGlob(pattern)
+    wanted = CommandGlob(pattern)
     return lambda _, command: Verdict.DOUBT if command is None else wanted.judge(command)
 
 

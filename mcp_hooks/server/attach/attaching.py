@@ -21,7 +21,7 @@ from mcp_hooks.events.catalogue import custom_type
 from mcp_hooks.hooks import Hooks
 from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.eras import Context
-from mcp_hooks.rules.by_name import warn_of_idle_rules
+from mcp_hooks.rules.idle_rules import warn_of_idle_rules
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.attach.host_lifespan import HostExposure, SharedLifespan
 from mcp_hooks.server.attach.host_tools import HostTools

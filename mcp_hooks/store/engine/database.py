@@ -169,7 +169,7 @@ class Database(ABC):
         return await self._retry(Access("append"), work, wait)
 
     async def lease(self, work: Callable[[Tx], T], *, wait: float = 1) -> T:
-        """A write that only claims, renews or acknowledges deliveries, as other workers may at the same time."""
+        """A write that only leases, renews or acknowledges deliveries, as other workers may at the same time."""
         return await self._retry(Access("lease", locks.OWN_DELIVERIES, True, wait >= PATIENT_SECONDS), work, wait)
 
     async def open(self) -> None:

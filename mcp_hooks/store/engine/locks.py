@@ -13,7 +13,7 @@ class Lock(NamedTuple):
 QUEUES = Lock("queues")
 """For changing subscriptions, or deliveries that may be another worker's."""
 OWN_DELIVERIES = Lock("queues", is_shared=True)
-"""For claiming, renewing and acknowledging deliveries, which all workers do side by side."""
+"""For leasing, renewing and acknowledging deliveries, which all workers do side by side."""
 APPROVALS = Lock("approvals")
 LOGINS = Lock("logins")
 MEMORIES = Lock("memories")

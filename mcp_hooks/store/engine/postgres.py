@@ -135,7 +135,7 @@ class PostgresDatabase(Database):
             arrived = self._arrived.rings
             await asyncio.sleep(_GATHER_SECONDS)
             if self._numbered_until < arrived:
-                with suppress(StoreError):  # The next read or claim numbers them.
+                with suppress(StoreError):  # The next read or lease numbers them.
                     await self.read(lambda tx: None, wait=0)
                 self._numbered_until = max(self._numbered_until, arrived)
 

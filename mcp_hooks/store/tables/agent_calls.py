@@ -1,4 +1,4 @@
-"""The calls that agents' hooks have reported, and the claims that those hooks leave for the proxy."""
+"""The calls that agents' hooks have reported, and the handoffs that those hooks leave for the proxy."""
 
 import json
 from collections.abc import Iterable
@@ -51,24 +51,24 @@ def any_since(tx: Tx, since: float) -> bool:
     return tx.row("any_agent_call_since", since=since) is not None
 
 
-def add_claim(tx: Tx, digests: Iterable[str], call_id: str, content: str, seconds: float) -> None:
+def add_handoff(tx: Tx, digests: Iterable[str], call_id: str, content: str, seconds: float) -> None:
     now = times.now()
-    tx.run("delete_old_agent_claims", now=now)
-    claim = {"call_id": call_id, "content": content, "expires_at": now + seconds}
-    tx.run_each("insert_agent_claim", [claim | {"digest": digest} for digest in digests])
+    tx.run("delete_old_agent_handoffs", now=now)
+    handoff = {"call_id": call_id, "content": content, "expires_at": now + seconds}
+    tx.run_each("insert_agent_handoff", [handoff | {"digest": digest} for digest in digests])
 
 
-def claims(tx: Tx, digests: list[str]) -> list[tuple[str, str]]:
-    """The call id and content of each claim in force, newest first."""
+def handoffs(tx: Tx, digests: list[str]) -> list[tuple[str, str]]:
+    """The call id and content of each handoff in force, newest first."""
     return [
-        (row["call_id"], row["content"]) for row in tx.rows("select_agent_claims", digests=digests, now=times.now())
+        (row["call_id"], row["content"]) for row in tx.rows("select_agent_handoffs", digests=digests, now=times.now())
     ]
 
 
-def remove_claim(tx: Tx, call_id: str) -> bool:
-    return tx.run("delete_agent_claims", call_id=call_id) > 0
+def remove_handoff(tx: Tx, call_id: str) -> bool:
+    return tx.run("delete_agent_handoffs", call_id=call_id) > 0
 
 
 def prune(tx: Tx, before: float) -> None:
     tx.run("prune_agent_calls", before=before)
-    tx.run("delete_old_agent_claims", now=times.now())
+    tx.run("delete_old_agent_handoffs", now=times.now())

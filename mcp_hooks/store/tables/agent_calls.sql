@@ -18,15 +18,15 @@ SELECT 1 FROM agent_calls WHERE started_at > :since LIMIT 1
 -- name: prune_agent_calls
 DELETE FROM agent_calls WHERE started_at < :before
 
--- name: insert_agent_claim
+-- name: insert_agent_handoff
 INSERT INTO agent_claims (digest, call_id, expires_at, content) VALUES (:digest, :call_id, :expires_at, :content)
 
--- name: select_agent_claims
+-- name: select_agent_handoffs
 SELECT call_id, content FROM agent_claims WHERE digest IN :digests AND expires_at > :now ORDER BY expires_at DESC
 
--- name: delete_agent_claims
+-- name: delete_agent_handoffs
 DELETE FROM agent_claims WHERE call_id = :call_id
 
--- name: delete_old_agent_claims
+-- name: delete_old_agent_handoffs
 DELETE FROM agent_claims WHERE expires_at <= :now
 

@@ -22,7 +22,7 @@ def _holds_secrets(tx: Tx) -> bool:
     return any(record.endpoint for record in subscriptions.every(tx))
 
 
-def claim(tx: Tx, vault: Vault) -> None:
+def bind_key(tx: Tx, vault: Vault) -> None:
     """Tie the database to the vault's key, or raise WrongKey.
 
     Call this in the transaction that stores an encrypted value. A database with no encrypted values accepts any key.

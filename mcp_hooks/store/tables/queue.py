@@ -5,9 +5,9 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from uuid import uuid4
 
 from mcp_hooks._util import times
-from mcp_hooks._util.ids import new_id
 from mcp_hooks._util.json_bytes import encode_event
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.cursors import Cursor
@@ -22,8 +22,8 @@ BATCH = 1000
 """How many rows one transaction of a long job changes, so that calls get their turn between."""
 BREATH_SECONDS = 0.005
 """The pause between a long job's transactions."""
-_CLAIM_STEP = 100
-_CLAIM_CHARACTERS = 500_000
+_LEASE_STEP = 100
+_LEASE_CHARACTERS = 500_000
 
 
 async def in_batches(database: Database, batch: Callable[[Tx], int]) -> int:
@@ -61,7 +61,7 @@ def add(tx: Tx, wanted: Sequence[tuple[str, int]]) -> None:
     """Queue a delivery for each pair of subscription id and event position."""
     now = times.now()
     rows = [
-        {"subscription_id": subscription_id, "event_seq": seq, "correlation_id": new_id(), "now": now}
+        {"subscription_id": subscription_id, "event_seq": seq, "correlation_id": str(uuid4()), "now": now}
         for subscription_id, seq in wanted
     ]
     tx.run_each("insert_delivery", rows)
@@ -121,32 +121,32 @@ def next_due(tx: Tx, subscription_id: str, ordered: bool) -> float | None:
     return due
 
 
-def claim(tx: Tx, worker: str, subscription_id: str, limit: int, ordered: bool) -> list[Delivery]:
-    """Lease up to `limit` due deliveries. A claim for batches ends early once it holds much data."""
-    statement = "claim_oldest" if ordered else "claim"
-    claimed: list[Delivery] = []
+def lease(tx: Tx, worker: str, subscription_id: str, limit: int, ordered: bool) -> list[Delivery]:
+    """Lease up to `limit` due deliveries. A lease for batches ends early once it holds much data."""
+    statement = "lease_oldest" if ordered else "lease"
+    leased: list[Delivery] = []
     characters = 0
-    while len(claimed) < limit and characters < _CLAIM_CHARACTERS:
-        step_size = min(_CLAIM_STEP, limit - len(claimed))
+    while len(leased) < limit and characters < _LEASE_CHARACTERS:
+        step_size = min(_LEASE_STEP, limit - len(leased))
         step = _lease(tx, statement, worker, 0, subscription_id=subscription_id, limit=step_size)
-        claimed += step
+        leased += step
         characters += sum(len(delivery.event.text) for delivery in step)
         if len(step) < step_size:
             break
-    return claimed
+    return leased
 
 
-def claim_approval_requests(tx: Tx, worker: str, subscription_id: str, limit: int) -> list[Delivery]:
-    return _lease(tx, "claim_approval_requests", worker, 0, subscription_id=subscription_id, limit=limit)
+def lease_approval_requests(tx: Tx, worker: str, subscription_id: str, limit: int) -> list[Delivery]:
+    return _lease(tx, "lease_approval_requests", worker, 0, subscription_id=subscription_id, limit=limit)
 
 
 def put_back(tx: Tx, worker: str, ids: list[int]) -> None:
-    """Undo the claim of deliveries that did not fit in a request. They keep their place at the front of the queue."""
+    """Undo the lease of deliveries that did not fit in a request. They keep their place at the front of the queue."""
     tx.run("put_back", worker=worker, ids=ids)
 
 
-def claim_chosen(tx: Tx, worker: str, delivery_id: int) -> list[Delivery]:
-    return _lease(tx, "claim_chosen", worker, 0, id=delivery_id)
+def lease_chosen(tx: Tx, worker: str, delivery_id: int) -> list[Delivery]:
+    return _lease(tx, "lease_chosen", worker, 0, id=delivery_id)
 
 
 def newest_untried(tx: Tx, subscription_id: str, queued_after: float) -> int | None:
@@ -177,9 +177,9 @@ def out_of_time(tx: Tx, subscription_id: str, schedule: Sequence[float], limit: 
     return deliveries.by_ids(tx, ids)
 
 
-def claim_for_event(tx: Tx, worker: str, event_seq: int, seconds: float) -> list[Delivery]:
+def lease_for_event(tx: Tx, worker: str, event_seq: int, seconds: float) -> list[Delivery]:
     """For an attempt that takes at most `seconds`, and whose lease nobody renews."""
-    return _lease(tx, "claim_for_event", worker, seconds, event_seq=event_seq)
+    return _lease(tx, "lease_for_event", worker, seconds, event_seq=event_seq)
 
 
 def _lease(tx: Tx, statement: str, worker: str, extra_seconds: float, **values: object) -> list[Delivery]:
@@ -196,9 +196,9 @@ def watermark(tx: Tx, subscription_id: str) -> Cursor:
     return Cursor(state.log_id, min(first_waiting, first_postponed) - 1)
 
 
-def fix_watermarks(tx: Tx, claimed: Sequence[Delivery]) -> None:
-    """Give one subscription's claimed deliveries their cursors. The oldest one's cursor includes its own event."""
-    if unmarked := [delivery for delivery in claimed if delivery.watermark is None]:
+def fix_watermarks(tx: Tx, leased: Sequence[Delivery]) -> None:
+    """Give one subscription's leased deliveries their cursors. The oldest one's cursor includes its own event."""
+    if unmarked := [delivery for delivery in leased if delivery.watermark is None]:
         mark = watermark(tx, unmarked[0].subscription_id)
         for delivery in unmarked:
             delivery.watermark = str(Cursor(mark.log_id, mark.seq + (delivery.event.seq == mark.seq + 1)))

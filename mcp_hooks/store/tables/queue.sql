@@ -11,7 +11,7 @@ ORDER BY due_at, id  -- if unordered
 ORDER BY event_seq  -- if ordered
 LIMIT 1
 
--- name: claim
+-- name: lease
 -- As an array, because PostgreSQL may run a plain subquery again for each row, and so pass the limit.
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
 WHERE id IN (  -- if sqlite
@@ -23,7 +23,7 @@ WHERE id = ANY(ARRAY(  -- if postgres
 )
 RETURNING id
 
--- name: claim_oldest
+-- name: lease_oldest
 -- The oldest is not always the one in flight: a redelivery can put an older one before it.
 -- An earlier event that is still to be matched may turn out to be older yet.
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
@@ -44,7 +44,7 @@ WHERE id IN (
 )
 RETURNING id
 
--- name: claim_approval_requests
+-- name: lease_approval_requests
 -- The search starts from the requests, which are few, and not from the backlog, which may be long.
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
 WHERE id IN (  -- if sqlite
@@ -61,7 +61,7 @@ RETURNING id
 -- name: put_back
 UPDATE deliveries SET due_at = waiting_since, leased_by = NULL WHERE id IN :ids AND leased_by = :worker
 
--- name: claim_for_event
+-- name: lease_for_event
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end WHERE event_seq = :event_seq RETURNING id
 
 -- name: set_watermark
@@ -140,7 +140,7 @@ DELETE FROM pending_matches WHERE id = :id
 -- name: prune_postponed
 DELETE FROM pending_matches WHERE owner NOT IN (SELECT owner FROM subscriptions)
 
--- name: claim_chosen
+-- name: lease_chosen
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
 WHERE id IN (
     SELECT id FROM deliveries WHERE id = :id AND status = 'pending' AND due_at <= :now

@@ -1,25 +1,14 @@
-"""The object form of `permissions.rules`, which maps tools' names to levels."""
+"""Warns of rules whose names match no tool, which are most often typing mistakes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from mcp_hooks._util.errors import suggest
 from mcp_hooks._util.logs import log
-from mcp_hooks.calls.decision import Action, Decision
 from mcp_hooks.config.models.config_file import Permissions
-from mcp_hooks.config.models.rules import ACTIONS, Rule, rule_name
-from mcp_hooks.events.filters import glob, is_glob
+from mcp_hooks.config.models.rules import Rule, rule_name
+from mcp_hooks.events.filters import glob
 
 _AGENT_MCP_PREFIXES = ("mcp_", "MCP:")
-
-
-def decide_by_name(rules: Mapping[str, Action], *names: str) -> Decision | None:
-    """An exact name beats a glob, and among equals the strictest wins."""
-    exact = [name for name in names if name in rules]
-    fitting = exact or [rule for rule in rules if is_glob(rule) and any(map(glob(rule), names))]
-    if not fitting:
-        return None
-    strictest = max(fitting, key=lambda rule: ACTIONS.index(rules[rule]))
-    return Decision(rules[strictest], strictest)
 
 
 def warn_of_idle_rules(permissions: Permissions, tools: Collection[str], agent_tools: Collection[str]) -> None:

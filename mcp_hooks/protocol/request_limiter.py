@@ -28,7 +28,7 @@ class Ticket:
     size: int
 
 
-class Admission:
+class RequestLimiter:
     """Starts messages in the order that they came, and none while the other end is not reading the answers.
 
     Only a few start at once, so that few have run by the time that the answers pile up. A request stops counting as

@@ -8,11 +8,11 @@ from pathlib import Path
 LOG_BYTES = 1024 * 1024
 
 
-class Seat:
-    """Holds what `launch.py` handed over. Once the seat is given up, the next hook starts a new process."""
+class DaemonLock:
+    """Holds what `launch.py` handed over. Once the lock is given up, the next hook starts a new process."""
 
     def __init__(self, listener: int, lock: int) -> None:
-        # A program that a plugin starts must not keep the seat after this process is gone.
+        # A program that a plugin starts must not keep the lock after this process is gone.
         os.set_inheritable(listener, False)
         os.set_inheritable(lock, False)
         self.listener = socket.socket(fileno=listener)
