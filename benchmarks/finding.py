@@ -7,7 +7,7 @@ import uuid
 from statistics import median
 
 from benchmarks.bench import report
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 
 EVENTS = int(os.environ.get("BENCHMARK_EVENTS", "1000000"))
 TARGET = "0.3 s or less"

@@ -8,8 +8,9 @@ import pytest
 from mcp_hooks import config
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.approvals.requests import ApprovalSubject
+from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.events.callers import Caller
-from mcp_hooks.rules.idle_rules import decide_by_name
+from mcp_hooks.rules.rule_set import RuleSet
 from tests.support import eventually
 from tests.support.project import SECRET, call, command_line, plain, refusal, webhook
 
@@ -48,12 +49,13 @@ async def request(hooks, caller=ANN, tool="t", **arguments):
         (["other"], "deny"),
     ],
 )
-def test_an_exact_name_beats_a_glob_and_among_globs_the_strictest_wins(project, names, level):
+async def test_an_exact_name_beats_a_glob_and_among_globs_the_strictest_wins(project, names, level):
     rules = {"fs_m*": "allow", "fs_*": "require_approval", "fs_read": "allow", "fs_move_*": "deny", "remove": "deny"}
     project.configure(permissions={"default": "Deny", "rules": rules})
     permissions = config.load(project.path).settings.permissions
-    decision = decide_by_name(permissions.rules, *names)
-    assert (decision.action if decision else permissions.default) == level
+    route = Route(source="proxied", other_names=tuple(names))
+    named = Call(tool=names[0], arguments={}, shown_arguments={}, caller=Caller("ann"), conversation="c", route=route)
+    assert (await RuleSet(permissions).decide(named, None)).action == level
 
 
 async def test_a_held_call_shows_progress_and_runs_when_a_person_approves(project, receiver, era):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mcp import MCPError
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.eventlog import indexer
 from mcp_hooks.events import stats
 from mcp_hooks.events.callers import Caller

@@ -13,7 +13,7 @@ from mcp_hooks.config import Config, watcher
 from mcp_hooks.config.models.rules import Hook
 from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.events.callers import OPERATOR
-from mcp_hooks.net import targets
+from mcp_hooks.net import guard
 from mcp_hooks.net.guard import AddressRefused, Guard, parse_url
 from mcp_hooks.net.network import Network
 from mcp_hooks.net.network_faults import MAX_HEADER_BYTES, MAX_HEADERS, NetworkFault
@@ -48,7 +48,7 @@ async def resolver(host):
 def loopback_is_proxied(monkeypatch):
     guard = Config.guard
     monkeypatch.setattr(Config, "guard", lambda config, **where: replace(guard(config, **where), resolver=resolver))
-    monkeypatch.setattr(targets, "bypasses_proxy", lambda host: False)
+    monkeypatch.setattr(guard, "bypasses_proxy", lambda host: False)
 
 
 @pytest.fixture
@@ -75,11 +75,11 @@ async def post(hooks, url, *, trusted=True):
 
 async def choose(host, *, trusted):
     url = parse_url(f"https://{host}/")
-    return await targets.choose_targets(Guard(resolver=resolver), url, trusted=trusted, has_proxy=True)
+    return await guard.choose_targets(Guard(resolver=resolver), url, trusted=trusted, has_proxy=True)
 
 
 async def test_the_proxy_gets_checked_addresses_for_a_model_and_names_for_the_operator(monkeypatch):
-    monkeypatch.setattr(targets, "_LOOK_UP_SECONDS", 0.02)
+    monkeypatch.setattr(guard, "_LOOK_UP_SECONDS", 0.02)
     assert await choose("public.test", trusted=False) == [(address, True) for address in NAMES["public.test"]]
     for host in ("public.test", "private.test", "unknown.test", "slow.test"):
         assert await choose(host, trusted=True) == [(host, True)]

@@ -17,10 +17,9 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.cli.calls import calls as calls_command
 from mcp_hooks.cli.export import export as export_command
 from mcp_hooks.transfer import source
-from mcp_hooks.transfer.export import export
+from mcp_hooks.transfer.export import export, spreadsheet_cell
 from mcp_hooks.transfer.records import CALL_COLUMNS
 from mcp_hooks.transfer.selection import Filters
-from mcp_hooks.transfer.text_formats import spreadsheet_cell
 from tests.support.logs import call_events, event, no_progress, publish
 from tests.support.project import COMMAND, SECRET, plain, webhook
 

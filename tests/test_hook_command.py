@@ -128,7 +128,9 @@ async def test_a_waiting_call_ends_with_its_hook_and_is_denied_if_the_process_ha
     assert await hook(project) is None
 
 
-async def test_the_process_gives_way_to_a_newer_version_and_to_an_edit_that_breaks_the_config(project, daemons):
+async def test_each_installation_has_its_own_process_which_gives_way_to_an_edit_that_breaks_the_config(
+    project, daemons
+):
     newer = project.folder / "newer/mcp_hooks"
     shutil.copytree(Path(mcp_hooks.__file__).parent, newer)
     (newer / "version.py").write_text('__version__ = "99.0.0"\n')
@@ -137,7 +139,7 @@ async def test_the_process_gives_way_to_a_newer_version_and_to_an_edit_that_brea
     assert await hook(project, env={"PYTHONPATH": str(newer.parent)}) is None
     new = daemons.pids()
     assert await hook(project) is None
-    assert old != new == daemons.pids()
+    assert set(old) < set(new) == set(daemons.pids())
     project.configure(permisions={})
     assert "unknown key 'permisions'" in await hook(project)
 

@@ -14,8 +14,8 @@ from starlette.routing import Mount, Route
 from mcp_hooks.config.models.config_file import Http
 from mcp_hooks.server.http import sessions
 from mcp_hooks.server.http.accept import JSON, STREAM
-from mcp_hooks.server.http.routing import Routes
 from mcp_hooks.server.http.sessions import SessionTable
+from mcp_hooks.server.http.web import Routes
 from tests.support import DEADLINE, eventually
 from tests.support.project import ERAS, ROOT, plain, webhook
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from mcp_hooks._util.json_bytes import encode_message
+from mcp_hooks._util.json import encode_message
 from mcp_hooks.protocol.line_decoder import LineDecoder
 
 pytestmark = pytest.mark.anyio

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from mcp_hooks.gateway import instructions
-from mcp_hooks.gateway.instructions import Section
+from mcp_hooks.gateway import greeting
+from mcp_hooks.gateway.greeting import Section
 from mcp_hooks.gateway.listings import fetching
 from mcp_hooks.gateway.listings.patterns import compiles_in_javascript
 from mcp_hooks.gateway.listings.schema_repair import repaired
@@ -139,7 +139,7 @@ async def test_a_listing_keeps_the_tools_that_can_be_repaired_and_names_the_othe
 @pytest.mark.parametrize("long_ones", [1, 3, 30])
 def test_every_server_has_a_fair_share_of_the_first_2_kb_of_instructions_and_loses_nothing(long_ones):
     sections = [Section(f"s{n}", f"s{n}", f"«{n}» " * 600) for n in range(long_ones)] + [Section("z", "", "Be brief.")]
-    text = instructions.join(sections)
+    text = greeting.join_instructions(sections)
     first = text.encode()[:2048].decode(errors="ignore")
     shares = [first.count(f"«{n}» ") * len(f"«{n}» ".encode()) for n in range(long_ones)]
     assert "Be brief." in first

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from mcp_hooks.destinations import FORMATS
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.destinations.batches import MAX_BATCH_BYTES
 from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.events.callers import OPERATOR

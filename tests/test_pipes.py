@@ -209,3 +209,32 @@ async def test_requests_that_never_end_hold_up_no_other_until_the_limit_and_then
         await gate.enter(request_limiter.Ticket(100))
     os.close(reading)
     os.close(writing)
+
+
+class NarrowWriter:
+    """Takes only as many bytes as the test has made room for."""
+
+    def __init__(self, room):
+        self.room, self.writes = room, []
+
+    def write(self, data):
+        taken = bytes(data[: self.room])
+        self.room -= len(taken)
+        self.writes += [taken] if taken else []
+        return len(taken)
+
+    async def wait_for_room(self):
+        await asyncio.sleep(0)
+
+
+async def test_each_line_knows_how_much_of_it_was_written_and_an_unwritten_one_can_be_withdrawn():
+    writer = NarrowWriter(room=10)
+    box = Outbox(writer, lambda: None)
+    lines = [box.put(line) for line in (b"one\n", b"two\n", b"three\n", b"four\n")]
+    assert [line.written for line in lines] == [4, 4, 2, 0]
+    box.withdraw(lines[-1])
+    writer.room = 100
+    await asyncio.wait_for(box.wait_until_empty(), DEADLINE)
+    box.put(b"last\n")
+    await box.close()
+    assert b"".join(writer.writes) == b"one\ntwo\nthree\nlast\n"

@@ -78,3 +78,32 @@ def test_a_path_under_key_stays_and_a_password_in_an_argument_list_goes():
     arguments = {"key": "reports/2026/q1.csv", "argv": ["redis-cli", "-a", "two words"], "b": ["mysql", "-pabc", "db"]}
     expected = arguments | {"argv": ["redis-cli", "-a", REDACTED], "b": ["mysql", f"-p{REDACTED}", "db"]}
     assert failure(arguments).data["arguments"] == expected
+
+
+def test_a_key_that_was_clean_is_still_masked_in_an_answer_that_quotes_it_as_a_secret():
+    redactor = Redactor()
+    assert redactor.begin().value({"tangerine": 1}) == {"tangerine": 1}
+    redaction = redactor.begin()
+    redaction.value({"password": "tangerine"})
+    assert redaction.answer({"tangerine": 1}) == {REDACTED: 1}
+
+
+def test_a_key_that_a_gentler_search_left_alone_is_still_masked_by_the_full_one():
+    redactor, key = Redactor(), "password=hunter22"
+    assert redactor.begin(known_only=True).value({key: None}).keys() == {key}
+    assert redactor.text(key) == f"password={REDACTED}"
+
+
+def test_a_name_that_was_clean_is_masked_once_it_is_learnt_as_a_secret():
+    redactor = Redactor(allow_keys=["echo:token"])
+    redactors = [redactor, redactor.for_tool("echo", None)]
+    assert [each.text("tangerine") for each in redactors] == ["tangerine"] * 2
+    redactor.learn("tangerine")
+    assert [each.text("tangerine") for each in redactors] == [REDACTED] * 2
+
+
+def test_the_clean_names_that_a_redactor_remembers_are_bounded():
+    redactor = Redactor()
+    redactor.begin().value({f"column {n}": n for n in range(10_000)} | {"long " * 20: 0})
+    assert 0 < len(redactor.clean_names) <= 4096
+    assert max(map(len, redactor.clean_names)) < 20

@@ -7,7 +7,7 @@ import pytest
 from mcp import MCPError
 
 from mcp_hooks import config
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.outcomes import AskedForInput, Returned, Threw
 from mcp_hooks.calls.results import ResultRedactor, recorded_copy

@@ -18,7 +18,7 @@ HEAVY = {
 DEFERRED_SDK = """
 import gc, json, sys
 from typing import Any
-from mcp_hooks import startup
+from mcp_hooks._util import startup
 
 with startup.without_garbage_collection():
     startup.import_sdk()

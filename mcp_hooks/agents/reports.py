@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 
 Stage = Literal["before", "after", "start", "end", "other"]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.auth.rejections import BadToken
 from mcp_hooks.events.callers import OIDC_PREFIX
 

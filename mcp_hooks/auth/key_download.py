@@ -8,7 +8,7 @@ import anyio
 import httpx2
 
 from mcp_hooks._util.errors import HooksError, describe
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.config.models.oidc import is_tamper_proof
 from mcp_hooks.net.guard import host_of, is_loopback_host, parse_url
 from mcp_hooks.net.network import Network

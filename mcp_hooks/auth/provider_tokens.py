@@ -4,7 +4,7 @@ import time
 
 import jwt
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.auth.claims import caller_name, roles_in
 from mcp_hooks.auth.provider_keys import ALGORITHMS, ProviderKeys, SigningKey
 from mcp_hooks.auth.rejections import BadToken

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.calls.outcomes import GateResult
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.models import Source

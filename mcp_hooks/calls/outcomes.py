@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.redaction.redactor import Hidden, origin
 
 

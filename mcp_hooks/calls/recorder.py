@@ -1,10 +1,10 @@
-"""Turns a call and its outcome into events."""
+"""Turns a call and its outcome into events, and makes outside text about a call fit to be shown."""
 
 import posixpath
 from collections.abc import Awaitable
 from typing import Any
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.projects import UNKNOWN
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
@@ -27,6 +27,8 @@ from mcp_hooks.redaction.redactor import Redactor
 
 _LONGEST_REQUEST_ID = 128
 _UNRECORDED = Decision("deny", "when_unrecorded", "The call cannot be recorded now.", retry_after=0, is_plain=False)
+
+_LONGEST_REASON = 1000
 
 
 def shown_name(call: Call, redactor: Redactor) -> str:
@@ -160,3 +162,13 @@ class CallRecorder:
             **_tracing_fields(call),
         )
         return self._emitter.record(payload, call.caller, cwd=call.cwd)
+
+
+def shown_reason(text: str | None, call: Call, redactor: Redactor) -> str | None:
+    """The text redacted and cut, or None if it is empty."""
+    if not text:
+        return None
+    redaction = redactor.for_tool(call.tool, call.route.server).begin()
+    # The text may quote the arguments, so the redaction must know which of their values are secret.
+    redaction.value(call.shown_arguments)
+    return redaction.error(text.encode(errors="replace").decode()).strip()[:_LONGEST_REASON] or None

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from mcp_hooks._util.event_size import CUT
-from mcp_hooks._util.json_text import Json, to_json
+from mcp_hooks._util.json import Json, to_json
 from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.outcomes import Ran, Threw

@@ -52,9 +52,9 @@ def console(config_path: str | None, host: str | None, port: int | None) -> None
 
     from mcp_hooks._util import process
     from mcp_hooks.console import Console
+    from mcp_hooks.operations.status import StorageState
     from mcp_hooks.server.http.hooks_route import HooksEndpoint
     from mcp_hooks.server.http.metrics import metrics_route
-    from mcp_hooks.server.http.storage_state import StorageState
     from mcp_hooks.server.http.web import Site
 
     async def run() -> None:

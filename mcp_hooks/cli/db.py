@@ -66,12 +66,12 @@ def compact(prune: bool, config_path: str | None) -> None:
     """
     import asyncio
 
-    from mcp_hooks.transfer import pruning, source
+    from mcp_hooks.transfer import databases, source
 
     config = load_operators_config(config_path)
     with source.opened(config) as database:
         if prune:
-            pruned = asyncio.run(pruning.prune(config, progress.following))
+            pruned = asyncio.run(databases.prune(config, progress.following))
             output.say(f"Pruned {counted(pruned, 'event')}.")
         with progress.interruptible_steps() as begin_step:
             result = database.compact(begin_step)

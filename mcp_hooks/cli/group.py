@@ -23,7 +23,7 @@ from mcp_hooks.cli import (
     subscriptions,
     tools,
 )
-from mcp_hooks.cli.hook_help import hook
+from mcp_hooks.cli.install import hook
 from mcp_hooks.version import __version__
 
 

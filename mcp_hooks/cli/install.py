@@ -1,4 +1,4 @@
-"""`mcp-hooks install` and `mcp-hooks uninstall`."""
+"""`mcp-hooks install` and `uninstall`, and the help for the hook that they set up."""
 
 import contextlib
 import difflib
@@ -12,10 +12,12 @@ import click
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.cli import setup
+from mcp_hooks.cli.hook import run
 
 if TYPE_CHECKING:
     from mcp_hooks.agents.install.changes import Change
     from mcp_hooks.agents.install.layouts import Layout
+
 
 _CLIENTS = ["claude-code", "codex", "gemini", "cursor", "copilot", "vscode", "claude-desktop"]
 _client_argument = click.argument("client", type=click.Choice(_CLIENTS))
@@ -38,9 +40,7 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
     """Add the hooks and the `hooks` MCP server to a client's settings."""
     from mcp_hooks._util.logs import printable
     from mcp_hooks.agents.install import changes
-    from mcp_hooks.agents.install.layouts import layout_of
-    from mcp_hooks.agents.install.wanted import Wanted
-    from mcp_hooks.cli import earlier_starter
+    from mcp_hooks.agents.install.layouts import Wanted, layout_of
     from mcp_hooks.config import loader
     from mcp_hooks.config.models.config_file import Settings
 
@@ -164,3 +164,13 @@ def _show(planned: list["Change"]) -> None:
         for note in change.notes:
             click.echo(printable(note))
     click.echo("This was a dry run, so nothing was changed.")
+
+
+@click.command()
+@click.argument("client")
+@click.option("--config", metavar="FILE", help="The config. Default: MCP_HOOKS_CONFIG, or the one that install makes.")
+@click.option("--event", metavar="NAME", help="The client's name for the event, if its JSON has none.")
+@click.option("--timeout", metavar="SECONDS", help="The client's time-out for this hook. The answer comes before it.")
+def hook(client: str, **options: str | None) -> None:
+    """Answer a coding agent's hook: its JSON on stdin, the decision on stdout."""
+    run([client, *(f"--{name}={value}" for name, value in options.items() if value is not None)])

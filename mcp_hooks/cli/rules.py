@@ -71,13 +71,13 @@ async def replay(runtime: "Runtime", survey: "Survey", since: str | None, as_jso
     """List the logged calls that today's rules would decide otherwise, and those that cannot be judged."""
     from mcp_hooks.events.summary import counted
     from mcp_hooks.inspection.replay import Replay
-    from mcp_hooks.store.bulk import counts
+    from mcp_hooks.store.tables import log
 
     run = Replay(runtime.config.current, runtime.database, survey)
     start = times.parse_typed_time(since, "--since") if since else 0
 
     async def count_calls() -> int:
-        return await runtime.database.read(lambda tx: counts.calls_since(tx, start))
+        return await runtime.database.read(lambda tx: log.calls_since(tx, start))
 
     async def replayed() -> int:
         return run.totals.total()

@@ -1,7 +1,9 @@
 """The config after it is read and checked."""
 
+import glob
 import os
 import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +13,6 @@ from mcp_hooks._util.projects import project_of_process
 from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.config.models.config_file import ServerEntry, Settings
 from mcp_hooks.config.models.rules import Rule
-from mcp_hooks.config.server_limits import limit_rules
 from mcp_hooks.config.stamps import Stamps
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.net.guard import Guard
@@ -152,3 +153,21 @@ class Config:
         if "@" in address.partition("?")[2]:  # Either the password has a ?, or an option has an @ and may be one.
             return "postgresql://…"
         return "postgresql://" + address.rpartition("@")[2].partition("?")[0]
+
+
+def limit_rules(servers: Mapping[str, ServerEntry]) -> Iterator[Rule]:
+    """A call counts against both its tool's limit and its server's. A number that is not above 0 is no limit."""
+    for server, entry in servers.items():
+        if entry.rateLimit is None:
+            continue
+        name, match = f"servers.{server}.rateLimit", {"server": glob.escape(server)}
+        for tool, most in entry.rateLimit.toolLimits.items():
+            if most > 0:
+                alias = glob.escape(f"{server}_{tool}")
+                yield Rule(name=f"{name}.{tool}", tool=[alias], match=match, limit=_per_minute(most))
+        if entry.rateLimit.requestsPerMinute > 0:
+            yield Rule(name=name, match=match, limit=_per_minute(entry.rateLimit.requestsPerMinute))
+
+
+def _per_minute(most: float) -> str:
+    return f"{max(1, int(most))}/minute"

@@ -24,8 +24,7 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.console import areas, rendering
 from mcp_hooks.console.sessions import Session, Sessions, same
 from mcp_hooks.operations.bundle import Operations
-from mcp_hooks.server.http.routing import Routes
-from mcp_hooks.server.http.web import Site
+from mcp_hooks.server.http.web import Routes, Site
 from mcp_hooks.store.vault import Vault
 
 Endpoint = Callable[[Request], Awaitable[Response]]

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from starlette.requests import Request
 
 from mcp_hooks._util import times
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks._util.logs import printable
 from mcp_hooks.console.arguments import flattened
 from mcp_hooks.events.summary import counted, summarize

@@ -105,6 +105,6 @@ def _receive(connection: _socket.socket, length: int, address: Address) -> bytes
 
 
 def _end_if_stuck(address: Address) -> bool:
-    from mcp_hooks.daemon.stuck import end_if_stuck
+    from mcp_hooks.daemon.launch import end_if_stuck
 
     return end_if_stuck(address)

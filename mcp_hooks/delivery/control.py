@@ -7,9 +7,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.destinations import web
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.signatures import STANDARD
 from mcp_hooks.store.cursors import Cursor

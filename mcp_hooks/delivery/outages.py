@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mcp_hooks._util import times
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.events.models import SubscriptionFailing, SubscriptionRecovered
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import breakers, subscriptions

@@ -6,7 +6,7 @@ from functools import partial
 from mcp_hooks.delivery import sender
 from mcp_hooks.delivery.settlement import Finished, Settlement
 from mcp_hooks.delivery.worker import Worker
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import Ping

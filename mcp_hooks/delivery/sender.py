@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.store.tables import queue
 from mcp_hooks.store.tables.deliveries import Delivery

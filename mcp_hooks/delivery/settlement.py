@@ -1,13 +1,15 @@
 """Records how attempts went: acknowledged, to be retried, or given up."""
 
+import random
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from mcp_hooks._util import times
 from mcp_hooks._util.logs import Throttle
-from mcp_hooks.delivery import breaker, outages, retry
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.delivery import breaker, outages
+from mcp_hooks.destinations.base import LONG_SCHEDULE, AttemptResult
 from mcp_hooks.eventlog.journal import Publish
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import DeliveryFailed
@@ -18,6 +20,40 @@ from mcp_hooks.subscriptions.subscription import GONE, Subscription
 
 MAX_DEAD_LETTERS = 10_000
 _GIVEN_UP_AT_ONCE = 200  # Each one emits an event, and the transaction must stay short.
+
+
+@dataclass(frozen=True)
+class Retry:
+    """The plan for a failed delivery: its next due time, its backoff step, and whether to pause the subscription."""
+
+    due_at: float
+    step: int
+    pause: bool = False
+
+
+def schedule_of(subscription: Subscription) -> Sequence[float]:
+    own = subscription.options.retry_schedule
+    return subscription.format.defaults.schedule if own is None else own
+
+
+def next_try(subscription: Subscription, delivery: Delivery, outcome: AttemptResult, now: float) -> Retry | None:
+    """Plan the next attempt of a failed delivery, or return None to give up."""
+    defaults = subscription.format.defaults
+    if outcome.is_final:
+        return None
+    if delivery.event.type == "ping":
+        return None
+    if outcome.http_status == 410 and defaults.pauses_when_gone:
+        return Retry(now, delivery.step, pause=True)
+    not_before = now + outcome.retry_after
+    if delivery.resume_at is not None and delivery.resume_at > outcome.started_at:
+        # This attempt ran ahead of schedule, so its failure does not use up a backoff step.
+        return Retry(max(delivery.resume_at, not_before), delivery.step)
+    schedule = schedule_of(subscription)
+    if delivery.step >= len(schedule):
+        return None
+    jitter = random.uniform(0.9, 1.1) if schedule is LONG_SCHEDULE else 1
+    return Retry(max(now + schedule[delivery.step] * jitter, not_before), delivery.step + 1)
 
 
 class Finished(NamedTuple):
@@ -108,7 +144,7 @@ class Settlement:
         """Give up on the deliveries whose schedule ran out while the breaker held them back."""
         if subscription.options.ordered:
             return  # The oldest delivery gets all of its attempts, and the others have not begun.
-        for delivery in queue.out_of_time(tx, subscription.id, retry.schedule_of(subscription), _GIVEN_UP_AT_ONCE):
+        for delivery in queue.out_of_time(tx, subscription.id, schedule_of(subscription), _GIVEN_UP_AT_ONCE):
             self.give_up(tx, subscription, delivery, delivery.last_error or "timeout: its schedule ran out")
 
     def give_up(self, tx: Tx, subscription: Subscription, delivery: Delivery, error: str) -> None:
@@ -133,7 +169,7 @@ class Settlement:
     def _fail(self, tx: Tx, worker: str, finished: Finished, error: str, is_probing: bool) -> None:
         subscription, delivery, outcome = finished
         now = times.now()
-        plan = retry.plan(subscription, delivery, outcome, now)
+        plan = next_try(subscription, delivery, outcome, now)
         due_at, step = (plan.due_at, plan.step) if plan else (now, delivery.step)
         not_before = now + outcome.retry_after
         resume_at = None

@@ -16,7 +16,7 @@ from mcp_hooks.delivery import breaker, outages, rate_limit, sender
 from mcp_hooks.delivery.lanes import Lane, rest_after, share
 from mcp_hooks.delivery.leasing import Leased, lease
 from mcp_hooks.delivery.settlement import Finished, Settlement
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.eventlog.settings import CurrentSettings
 from mcp_hooks.events.stats import Stats
 from mcp_hooks.net.connections import Connections

@@ -4,9 +4,8 @@ from mcp_hooks.destinations.ai_memory import AiMemory
 from mcp_hooks.destinations.base import Destination
 from mcp_hooks.destinations.discord import Discord
 from mcp_hooks.destinations.elasticsearch import Elasticsearch
-from mcp_hooks.destinations.mcp_events import McpEvents
 from mcp_hooks.destinations.otlp import Otlp
-from mcp_hooks.destinations.signed import Evokore, Standard
+from mcp_hooks.destinations.signed import Evokore, McpEvents, Standard
 from mcp_hooks.destinations.slack import Slack
 from mcp_hooks.destinations.splunk import Splunk
 from mcp_hooks.destinations.template import Templated

@@ -4,7 +4,7 @@ from typing import Any
 
 from mcp_hooks import signatures
 from mcp_hooks._util import times
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.destinations.base import DeliveryDefaults
 from mcp_hooks.destinations.signed import SignedWebhook
 from mcp_hooks.events.event import Event

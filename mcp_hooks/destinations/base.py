@@ -5,13 +5,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mcp_hooks import signatures
-from mcp_hooks.destinations.attempt_result import AttemptResult
 from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.events.event import Event
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.store.tables.deliveries import Delivery
 
 LONG_SCHEDULE = (0.5, 1, 5, 30, 120, 600, 1800, 3600, 7200, 18000, 36000, 36000)
+
+MAX_RETRY_AFTER = 3600
+
+
+@dataclass(slots=True)
+class AttemptResult:
+    """The result of a POST, or the verdict on one delivery of those that it carried."""
+
+    started_at: float
+    seconds: float = 0
+    error: str | None = None
+    """None on success. An error begins with a stable keyword, and never quotes the reply."""
+    http_status: int | None = None
+    retry_after: float = 0
+    reply: bytes = b""
+    is_final: bool = False
+    """Whether the receiver has said that trying this delivery again cannot help."""
+
+    @property
+    def kind(self) -> str:
+        """`ack`, or the first word of the error."""
+        return self.error.split()[0].rstrip(":") if self.error else "ack"
 
 
 @dataclass(frozen=True, kw_only=True)

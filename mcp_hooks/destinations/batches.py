@@ -4,9 +4,8 @@ import json
 from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import replace
 
-from mcp_hooks._util.json_text import Json
-from mcp_hooks.destinations.attempt_result import AttemptResult
-from mcp_hooks.destinations.base import DeliveryDefaults
+from mcp_hooks._util.json import Json
+from mcp_hooks.destinations.base import AttemptResult, DeliveryDefaults
 from mcp_hooks.destinations.web import WebDestination
 from mcp_hooks.store.tables.deliveries import Delivery
 

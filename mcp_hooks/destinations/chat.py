@@ -5,8 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcp_hooks.destinations.attempt_result import AttemptResult
-from mcp_hooks.destinations.base import DeliveryDefaults
+from mcp_hooks.destinations.base import AttemptResult, DeliveryDefaults
 from mcp_hooks.destinations.web import WebDestination
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery

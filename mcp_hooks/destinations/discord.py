@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcp_hooks._util.json_text import to_json
-from mcp_hooks.destinations.attempt_result import MAX_RETRY_AFTER, AttemptResult
+from mcp_hooks._util.json import to_json
+from mcp_hooks.destinations.base import MAX_RETRY_AFTER, AttemptResult
 from mcp_hooks.destinations.chat import (
     CHAT_DEFAULTS,
     SUMMARY_WIDTH,

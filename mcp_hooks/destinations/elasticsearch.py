@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from mcp_hooks._util.json_text import Json, to_json
+from mcp_hooks._util.json import Json, to_json
 from mcp_hooks.destinations import batches
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.destinations.web import Post
 from mcp_hooks.events.event import Event

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import ToolError, ToolResult
 from mcp_hooks.events.trace_context import parse_traceparent

@@ -1,12 +1,12 @@
-"""Receivers of one signed event a request: the formats `standard` and `evokore`."""
+"""Receivers of one signed event a request: the formats `standard` and `evokore`, and the MCP Events extension."""
 
 import json
 import time
 from collections.abc import Sequence
 
 from mcp_hooks import signatures
-from mcp_hooks.destinations.attempt_result import AttemptResult
-from mcp_hooks.destinations.base import DeliveryDefaults
+from mcp_hooks._util.json import to_json
+from mcp_hooks.destinations.base import AttemptResult, DeliveryDefaults
 from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.destinations.web import Post, WebDestination
 from mcp_hooks.store.tables.deliveries import Delivery
@@ -57,3 +57,18 @@ def _ack_fault(reply: bytes, message_id: str) -> str | None:
     if ack.get("correlation_id") != message_id:
         return f"ack-corr-mismatch: the reply has another correlation_id, or none. {_HOW_TO_ACK}"
     return None
+
+
+class McpEvents(SignedWebhook):
+    """An occurrence of the MCP Events extension. Only `events/subscribe` chooses it."""
+
+    scheme = signatures.STANDARD
+    defaults = DeliveryDefaults(schedule=(1, 10, 120, 600))
+    final_statuses = (410, 413)
+    has_watermark = True
+
+    def message_id(self, delivery: Delivery) -> str:
+        return delivery.correlation_id
+
+    def body(self, delivery: Delivery) -> str:
+        return to_json(delivery.event.occurrence() | {"cursor": delivery.watermark})

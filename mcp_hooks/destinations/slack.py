@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcp_hooks._util.json_text import to_json
-from mcp_hooks.destinations.attempt_result import AttemptResult
+from mcp_hooks._util.json import to_json
+from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.destinations.chat import (
     CHAT_DEFAULTS,
     SUMMARY_WIDTH,

@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from mcp_hooks.destinations import batches
-from mcp_hooks.destinations.attempt_result import AttemptResult
-from mcp_hooks.destinations.base import envelope
+from mcp_hooks.destinations.base import AttemptResult, envelope
 from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.destinations.web import Post
 from mcp_hooks.store.tables.deliveries import Delivery

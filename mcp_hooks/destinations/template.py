@@ -4,8 +4,7 @@ import time
 from collections.abc import Sequence
 
 from mcp_hooks import signatures
-from mcp_hooks.destinations.attempt_result import AttemptResult
-from mcp_hooks.destinations.base import DeliveryDefaults
+from mcp_hooks.destinations.base import AttemptResult, DeliveryDefaults
 from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.destinations.web import Post, WebDestination
 from mcp_hooks.store.tables.deliveries import Delivery

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_hooks._util.errors import HooksError, suggest
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.summary import summarize
 

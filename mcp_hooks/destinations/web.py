@@ -9,8 +9,7 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Protocol
 
-from mcp_hooks.destinations.attempt_result import MAX_RETRY_AFTER, AttemptResult
-from mcp_hooks.destinations.base import Destination
+from mcp_hooks.destinations.base import MAX_RETRY_AFTER, AttemptResult, Destination
 from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused

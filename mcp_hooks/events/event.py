@@ -4,13 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 from uuid import uuid4
 
 from mcp_hooks._util import times
+from mcp_hooks._util.event_size import CUT, MAX_BODY_BYTES
+from mcp_hooks._util.json import encode_event
 from mcp_hooks.events.callers import OPERATOR_OWNER, Caller
 from mcp_hooks.events.models import Payload
-from mcp_hooks.events.trimming import fit
+from mcp_hooks.redaction.bounds import STEPS
 from mcp_hooks.redaction.redactor import Redaction, Redactor
 
 # Names and ids, which filters choose by. A password that is also a server's name must not hide that server's events.
@@ -20,6 +23,9 @@ _OWN_FIELDS = frozenset(
     | {"sections", "needs_restart", "conversation_id", "decision", "rule", "would_have", "would_have_rule", "kind"}
     | {"grant_id", "ran_before_at", "traceparent", "error_code", "outcome_unknown"}
 )
+
+_MAX_DATA_BYTES = MAX_BODY_BYTES - 1024  # The rest is room for any format's envelope.
+_LEAST_FIELDS = 64
 
 
 @dataclass
@@ -130,3 +136,27 @@ class EventFactory:
         event = Event(str(uuid4()), name, times.now(), text, caller.name if caller else None, project=project)
         event.data = data
         return event
+
+
+def fit(data: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """Return the data and its JSON. Data that is too large is truncated, and marked as such."""
+    encoded = encode_event(data)
+    for characters, items in STEPS:
+        if len(encoded) <= _MAX_DATA_BYTES:
+            break
+        stamps = {name: data[name] for name in ("session_id", "cwd", "project", "agent_id") if name in data}
+        fields = islice(data.items(), max(items, _LEAST_FIELDS))
+        data = {name[:characters]: _shrink(value, characters, items) for name, value in fields}
+        data |= stamps | {"truncated": True}
+        encoded = encode_event(data)
+    return data, encoded.decode()
+
+
+def _shrink(value: Any, characters: int, items: int) -> Any:
+    if isinstance(value, str):
+        return value if len(value) <= characters else value[:characters] + CUT
+    if isinstance(value, dict):
+        return {key[:characters]: _shrink(item, characters, items) for key, item in islice(value.items(), items)}
+    if isinstance(value, list):
+        return [_shrink(item, characters, items) for item in value[:items]]
+    return value

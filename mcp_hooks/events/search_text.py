@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 
 _WORD = re.compile(r"[0-9a-z\x80-\U0010ffff]+")
 _HASHED_GRAMS = 1 << 16

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcp_hooks._util.event_size import CUT
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks._util.logs import printable
 
 _SUBJECTS = ("tool", "plugin", "server", "subscription_id", "file")

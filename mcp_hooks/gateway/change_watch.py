@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from mcp_hooks._util.errors import StoreError
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import Throttle
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.config import LiveConfig

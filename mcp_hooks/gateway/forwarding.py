@@ -11,7 +11,7 @@ import anyio
 from mcp import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.gateway.clients import Client
 from mcp_hooks.gateway.connection.link import Link

@@ -1,12 +1,12 @@
 """What is said in the handshakes: to the upstreams about the client, and to the client about the upstreams."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
 
-from mcp_hooks._util.json_text import Json
-from mcp_hooks.gateway import instructions
+from mcp_hooks._util.json import Json
 from mcp_hooks.gateway.connection.link import Hello, Link
 from mcp_hooks.gateway.in_flight import QUESTIONS
 from mcp_hooks.gateway.upstream import Upstream
@@ -19,6 +19,65 @@ _CARRIED = {
     "completions": {},
     "logging": {},
 }
+
+READ_BY_ALL_BYTES = 2048
+"""Claude Code drops whatever follows."""
+_GAP = "\n\n"
+
+
+class Section(NamedTuple):
+    """One server's instructions."""
+
+    server: str
+    prefix: str
+    text: str
+
+    @property
+    def heading(self) -> str:
+        names = f", whose tools start with {self.prefix}_" if self.prefix else ""
+        return f"# The server {self.server}{names}{_GAP}"
+
+
+def join_instructions(sections: Sequence[Section]) -> str:
+    """Begin every section within the first 2 KB. What does not fit there follows, for clients that read on."""
+    sizes = [_size(section.heading + section.text) for section in sections]
+    shares = _fair_shares(sizes, READ_BY_ALL_BYTES - len(_GAP) * (len(sections) - 1))
+    beginnings, remainders = [], []
+    for section, size, share in zip(sections, sizes, shares, strict=True):
+        heading = section.heading
+        if size > share and _size(heading) > share // 2:
+            heading = f"# {section.server}\n"
+        beginning, remainder = _split(section.text, share - _size(heading))
+        beginnings.append(heading + beginning)
+        if remainder:
+            remainders.append(f"# The server {section.server}, continued{_GAP}{remainder}")
+    return _GAP.join(beginnings + remainders)
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _fair_shares(sizes: list[int], budget: int) -> list[int]:
+    """Divide the budget equally, and pass what a short section leaves over to the longer ones."""
+    shares = [0] * len(sizes)
+    for served, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        shares[index] = min(sizes[index], budget // (len(sizes) - served))
+        budget -= shares[index]
+    return shares
+
+
+def _split(text: str, room: int) -> tuple[str, str]:
+    """Split a text within `room` bytes, after a line, a sentence or a word if one ends near that point."""
+    if _size(text) <= room:
+        return text, ""
+    length = len(text.encode(errors="replace")[: max(room, 0)].decode(errors="ignore"))
+    for separator in ("\n", ". ", " "):
+        position = text.rfind(separator, length * 3 // 4, length)
+        if position >= 0:
+            length = position + len(separator)
+            break
+    return text[:length].rstrip(), text[length:]
 
 
 def hello_for(ctx: Context, *, shared: bool, wrap: bool) -> Hello:
@@ -51,10 +110,8 @@ def hello_for(ctx: Context, *, shared: bool, wrap: bool) -> Hello:
 
 def as_gateway(ours: Json, upstreams: Sequence[Upstream]) -> Json:
     """Build the gateway's greeting. It offers every capability, because more upstreams may connect later."""
-    sections = [
-        instructions.Section(each.name, each.prefix, each.instructions) for each in upstreams if each.instructions
-    ]
-    theirs = {"instructions": instructions.join(sections)} if sections else {}
+    sections = [Section(each.name, each.prefix, each.instructions) for each in upstreams if each.instructions]
+    theirs = {"instructions": join_instructions(sections)} if sections else {}
     return ours | {"capabilities": ours["capabilities"] | _CARRIED} | theirs
 
 

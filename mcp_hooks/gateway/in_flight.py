@@ -16,7 +16,7 @@ from mcp_types import (
 )
 from mcp_types.methods import INPUT_REQUIRED_METHODS
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.tasks import Bell
 from mcp_hooks.gateway.clients import Client, Clients, passes
 from mcp_hooks.protocol.eras import Context, is_modern, meta_of

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from mcp import InvalidUriTemplate, UriTemplate
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.tool_names import public_name, with_hash
 from mcp_hooks.calls.call import Route
 from mcp_hooks.gateway.listings.fetching import Kind

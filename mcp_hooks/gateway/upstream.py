@@ -13,7 +13,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import INTERNAL_ERROR
 
 from mcp_hooks._util.errors import HooksError, describe
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import Throttle
 from mcp_hooks._util.tasks import Bell, Tasks
 from mcp_hooks.config import LiveConfig

@@ -1,7 +1,7 @@
 """Asks the gate what would become of one call."""
 
 from mcp_hooks._util.errors import HooksError, suggest
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Route
 from mcp_hooks.calls.decision import Decision

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Protocol
 
 import httpx2
 
-from mcp_hooks.net.guard import Guard
+from mcp_hooks.net.guard import Guard, choose_targets
 from mcp_hooks.net.network import Network
 from mcp_hooks.net.network_faults import NetworkFault, cause_of
-from mcp_hooks.net.targets import choose_targets
 
 if TYPE_CHECKING:
     from mcp_hooks.net.http_pool import Pool, Response

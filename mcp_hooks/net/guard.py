@@ -1,11 +1,11 @@
-"""Decides which addresses a webhook may be sent to."""
+"""Decides which addresses a webhook may be sent to, and whether it goes through the proxy."""
 
 import ipaddress
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address, ip_network
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import anyio
 import httpx2
@@ -27,6 +27,21 @@ _GLOBAL_V6 = ip_network("2000::/3")
 _ENDS_IN_V4 = [
     ip_network(net) for net in ("64:ff9b::/96", "64:ff9b:1::/96", "::ffff:0:0/96", "::ffff:0:0:0/96", "::/96")
 ]
+
+_LOOK_UP_SECONDS = 0.5
+
+
+class Target(NamedTuple):
+    """One way to reach a URL."""
+
+    host: str
+    """An address that passed the guard, or the name in an operator's URL, for the proxy to resolve."""
+    through_proxy: bool
+
+
+def bypasses_proxy(host: str) -> bool:
+    """The proxy's loopback is another machine's, so loopback is always reached directly."""
+    return is_loopback_host(host)
 
 
 class AddressRefused(HooksError):
@@ -157,3 +172,29 @@ class Guard:
         if where == "private" and not self.allow_private_networks:
             return "it is on a private network, and subscriptions.allow_private_networks is off"
         return None if scheme == "https" else "plain http is only for loopback, so use https"
+
+
+async def choose_targets(guard: Guard, url: httpx2.URL, *, trusted: bool, has_proxy: bool) -> list[Target]:
+    """The targets to try, in order. `trusted` is for the operator's URLs.
+
+    Raises AddressRefused, or OSError if a look-up that is needed fails.
+    """
+    if has_proxy and trusted and not bypasses_proxy(host_of(url)):
+        return await _operators_targets(guard, url)
+    # The proxy never gets the name in a model's URL, because its own look-up could lead past the guard.
+    addresses = await guard.addresses(url, trusted=trusted)
+    return [Target(address, has_proxy and not bypasses_proxy(address)) for address in addresses]
+
+
+async def _operators_targets(guard: Guard, url: httpx2.URL) -> list[Target]:
+    """The proxy gets the name, because its rules go by names and it may be alone in resolving them.
+
+    The look-up here only finds the names that lead to loopback, or to an address that is never allowed.
+    """
+    try:
+        with anyio.fail_after(_LOOK_UP_SECONDS):
+            addresses = await guard.addresses(url, trusted=True)
+    except OSError:  # This includes the timeout, for a network that drops DNS queries.
+        addresses = []
+    direct = [Target(address, through_proxy=False) for address in addresses if bypasses_proxy(address)]
+    return direct or [Target(host_of(url), through_proxy=True)]

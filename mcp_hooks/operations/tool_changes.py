@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.eventlog.publisher import Publisher
 from mcp_hooks.events.event import EventFactory
 from mcp_hooks.events.models import ToolChanged

@@ -10,7 +10,7 @@ from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks._util.tasks import call_user_function
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
-from mcp_hooks.calls.reasons import shown_reason
+from mcp_hooks.calls.recorder import shown_reason
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.events.callers import current_caller
 from mcp_hooks.plugins.context import Plugin

@@ -1,6 +1,7 @@
-"""Serves plugins' tools and resources."""
+"""Serves plugins' tools and resources, and the tool `reload_plugins`."""
 
 import base64
+from collections.abc import Callable
 from typing import Any, cast
 
 from mcp import MCPError
@@ -8,17 +9,45 @@ from mcp.server import MCPServer
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.mcpserver.exceptions import ResourceError, ResourceNotFoundError
 from mcp_types import INTERNAL_ERROR, InputRequiredResult
+from typing_extensions import TypedDict
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.json import Json
 from mcp_hooks.auth.identity import caller_of
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.events.callers import current_caller
+from mcp_hooks.events.callers import calling, current_caller
 from mcp_hooks.plugins.context import Plugin
+from mcp_hooks.plugins.loader import Loader
 from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import OUR_INFO, Context
+from mcp_hooks.tools.specs import CHANGES, ToolSpec
 from mcp_hooks.tools.toolbox import Toolbox
 
 _LISTINGS = {"resources/list": "resources", "resources/templates/list": "resourceTemplates"}
+
+
+class Reloaded(TypedDict):
+    """The result of `reload_plugins`."""
+
+    loaded: list[str]
+    errors: list[Any]
+
+
+def reload_tool(loader: Loader, on_change: Callable[[], None]) -> ToolSpec:
+    async def reload_plugins() -> Reloaded:
+        """Load the operator's plugins again, after their files have changed."""
+        if calling().has_token and not calling().admin:
+            raise HooksError("reload_plugins needs an admin token.")
+        # Events that a plugin emits while loading, or from its own tasks, must not belong to this caller.
+        token = current_caller.set(None)
+        try:
+            errors = await loader.reload()
+        finally:
+            current_caller.reset(token)
+            on_change()
+        return {"loaded": [plugin.name for plugin in loader.loaded], "errors": errors}
+
+    return ToolSpec("reload_plugins", reload_plugins, CHANGES)
 
 
 class PluginHost:

@@ -11,7 +11,7 @@ from mcp.shared.inbound import InboundLadderRejection, InboundModernRoute, class
 from mcp_types import INVALID_REQUEST, PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.protocol.eras import meta_of
 from mcp_hooks.protocol.lines import OnRejected
 from mcp_hooks.protocol.lookalikes import TOOL_CALL, request_method_like

@@ -9,8 +9,7 @@ from typing import Any
 
 from mcp_types import INVALID_REQUEST, PARSE_ERROR, RequestId
 
-from mcp_hooks._util.json_bytes import encode_message
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json, encode_message
 from mcp_hooks.protocol import unreadable
 from mcp_hooks.protocol.eras import ENDLESS_METHODS
 from mcp_hooks.protocol.line_decoder import LineDecoder

@@ -13,8 +13,6 @@ from mcp_hooks.protocol.pipes import Writer
 _BEHIND_BYTES = 1024 * 1024
 _FULL_BYTES = 32 * 1024 * 1024
 _FULL_LINES = 1000
-_BURST_SECONDS = 0.0003
-_WRITE_BYTES = 64 * 1024
 _STALLED_SECONDS = 1
 _REPORT_SECONDS = 5
 
@@ -30,7 +28,6 @@ class Outgoing:
 class Outbox:
     """Writes lines in order, at once if there is room. Those who add lines keep it bounded, by its properties.
 
-    A line that closely follows a write waits for the event loop's next turn, and shares a write with those behind it.
     `on_stall` is called when lines wait and the other end has stopped reading.
     """
 
@@ -43,7 +40,6 @@ class Outbox:
         self._lines: deque[Outgoing] = deque()
         self._bytes = 0
         self._progress_at = -math.inf
-        self._is_gathering = False
         self._flushing: asyncio.Task[None] | None = None
 
     @property
@@ -61,12 +57,11 @@ class Outbox:
             return line
         self._lines.append(line)
         self._bytes += len(data)
-        if self._flushing is None and not self._is_gathering:
-            if time.monotonic() - self._progress_at < _BURST_SECONDS:
-                self._is_gathering = True
-                asyncio.get_running_loop().call_soon(self._start_writing)
-            else:
-                self._start_writing()
+        if self._flushing is None:
+            self._progress_at = time.monotonic()
+            self._write_what_fits()
+            if self._lines:
+                self._flushing = asyncio.create_task(self._flush())
         return line
 
     def withdraw(self, line: Outgoing) -> None:
@@ -102,8 +97,6 @@ class Outbox:
 
     async def close(self) -> None:
         """Drop what waits. The writer is not used again, so its descriptor may then be closed."""
-        if self._is_gathering:
-            self._write_what_fits()
         self._discard()
         if flushing := self._flushing:
             flushing.cancel()
@@ -114,46 +107,24 @@ class Outbox:
         self._lines.clear()
         self.changed.ring()
 
-    def _start_writing(self) -> None:
-        self._is_gathering = False
-        self._progress_at = time.monotonic()
-        self._write_what_fits()
-        if self._lines:
-            self._flushing = asyncio.create_task(self._flush())
-
     def _write_what_fits(self) -> None:
         while self._lines:
-            data = self._next_write()
+            line = self._lines[0]
             try:
-                taken = self._writer.write(data)
+                taken = self._writer.write(memoryview(line.data)[line.written :])
             except OSError:  # The other end is gone, which the reader will find too.
                 self._discard()
                 return
             if not taken:
                 return
-            self._note_written(taken)
-            if taken < len(data):
+            self._progress_at = time.monotonic()
+            self._bytes -= taken
+            line.written += taken
+            self.changed.ring()
+            if line.written < len(line.data):
                 return
-
-    def _next_write(self) -> memoryview:
-        """All the lines that wait, if they are small enough to be worth a copy, or else the first."""
-        first = self._lines[0]
-        is_joined = len(self._lines) > 1 and not first.written and self._bytes <= _WRITE_BYTES
-        data = b"".join([line.data for line in self._lines]) if is_joined else first.data
-        return memoryview(data)[first.written :]
-
-    def _note_written(self, count: int) -> None:
-        self._progress_at = time.monotonic()
-        self._bytes -= count
-        self.changed.ring()
-        while count:
-            line = self._lines[0]
-            share = min(count, len(line.data) - line.written)
-            line.written += share
-            count -= share
-            if line.written == len(line.data):
-                self._lines.popleft()
-                line.data = b""  # A request keeps its `Outgoing` until it is answered.
+            self._lines.popleft()
+            line.data = b""  # A request keeps its `Outgoing` until it is answered.
 
     async def _flush(self) -> None:
         try:

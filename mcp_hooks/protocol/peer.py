@@ -24,7 +24,7 @@ from mcp.shared.jsonrpc_dispatcher import (
 from mcp.shared.transport_context import TransportContext
 from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, REQUEST_TIMEOUT, ProgressToken, RequestId
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.protocol.lines import Batch, Lines

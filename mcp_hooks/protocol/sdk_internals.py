@@ -15,7 +15,7 @@ from mcp_types import JSONRPCError, JSONRPCMessage
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.protocol.eras import Context
 
 

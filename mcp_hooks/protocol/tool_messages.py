@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mcp_hooks._util.json_bytes import has_only_finite_numbers
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json, has_only_finite_numbers
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.outcomes import AskedForInput, Ran, Returned, Threw
 from mcp_hooks.protocol.eras import asks_for_input

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.protocol.lookalikes import TOOL_CALL, request_method_like
 
 EDGE_BYTES = 4096

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mcp_hooks.redaction.substitutions import holds_substitution
-from mcp_hooks.redaction.value_kinds import PLAIN_WORD, is_literal, is_reference
+from mcp_hooks.redaction.value_kinds import PLAIN_WORD, holds_substitution, is_literal, is_reference
 
 Span = tuple[int, int]
 

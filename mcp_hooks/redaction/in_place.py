@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.redaction.bounds import Bounds
 from mcp_hooks.redaction.redactor import REDACTED, Redaction, Redactor
 

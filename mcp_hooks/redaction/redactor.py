@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_jsonable_python
 from pydantic_core import to_json as to_json_bytes
 
 from mcp_hooks._util.event_size import CUT, MAX_BODY_BYTES, MAX_DEPTH
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.redaction import credential_files
 from mcp_hooks.redaction.bounds import CONTAINERS, WHOLE, bounds_for
 from mcp_hooks.redaction.client_flags import find_password_flags

@@ -15,10 +15,8 @@ from mcp_hooks.redaction.named_values import NamedValues, Span
 from mcp_hooks.redaction.pairs import find_other_halves
 from mcp_hooks.redaction.secret_commands import HINTS, find_given_secrets
 from mcp_hooks.redaction.secret_names import SecretNames
-from mcp_hooks.redaction.substitutions import holds_substitution, split_at_substitution
-from mcp_hooks.redaction.value_kinds import PLAIN_WORD, is_reference
-from mcp_hooks.redaction.vendor_tokens import find_tokens
-from mcp_hooks.redaction.word_search import any_of
+from mcp_hooks.redaction.value_kinds import PLAIN_WORD, holds_substitution, is_reference, split_at_substitution
+from mcp_hooks.redaction.vendor_tokens import any_of, find_tokens
 
 # Each rule is a lower-case text that must be present, which is quick to look for, and a pattern whose group is the
 # secret. A pattern starts with plain text, which lets the regex engine skip ahead.

@@ -2,8 +2,8 @@
 
 import re
 import string
-
-from mcp_hooks.redaction.word_search import any_of
+from collections.abc import Iterable
+from itertools import groupby
 
 # The fewest characters that follow each prefix.
 PREFIXES = {
@@ -59,6 +59,16 @@ _SHAPES = [
     r"\d{15,16}[|%][\w-]{27,}",  # Facebook
     r"\w{6}_[A-Za-z0-9]{29}_mmk",  # MaxMind
 ]
+
+
+def any_of(words: Iterable[str]) -> str:
+    """Grouping the words by first letter spares the engine a try of each in turn. The longest word that fits wins."""
+    branches = []
+    for letter, group in groupby(sorted(words, reverse=True), key=lambda word: word[0]):
+        endings = "|".join(re.escape(word[1:]) for word in group)
+        branches.append(f"{re.escape(letter)}(?:{endings})")
+    return "|".join(branches)
+
 
 # A token does not start inside a word, so the search steps over whole words and escapes such as %20.
 _SKIPPED = r"(?>%[0-9A-F]{2}|[A-Za-z0-9]++[_.]?|.)*?"

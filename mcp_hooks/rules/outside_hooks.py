@@ -6,12 +6,11 @@ import uuid
 from dataclasses import replace
 from typing import Protocol
 
-from mcp_hooks._util.json_text import Json, to_json
+from mcp_hooks._util.json import Json, to_json
 from mcp_hooks._util.logs import Throttle
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
-from mcp_hooks.calls.reasons import shown_reason
-from mcp_hooks.calls.recorder import shown_name
+from mcp_hooks.calls.recorder import shown_name, shown_reason
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models.rules import Hook
 from mcp_hooks.destinations.web import MAX_REPLY_BYTES
@@ -19,8 +18,7 @@ from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused, parse_url
 from mcp_hooks.net.network_faults import NetworkFault
 from mcp_hooks.redaction.redactor import origin
-from mcp_hooks.rules.hook_formats import claude_code, opa
-from mcp_hooks.rules.hook_formats.replies import HookFailure
+from mcp_hooks.rules.hook_formats import HookFailure, claude_code, opa
 from mcp_hooks.signatures import STANDARD
 
 

@@ -11,7 +11,7 @@ import anyio
 from mcp import MCPError
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import printable
 from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.calls.call import Call
@@ -21,7 +21,7 @@ from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.sdk_internals import request_channel
 from mcp_hooks.store.tables.approvals import Approval
-from mcp_hooks.tools.asking import AskInAnswer
+from mcp_hooks.tools.specs import AskInAnswer
 
 DECIDED_BY = "client"
 _QUESTION_KEY = "mcp-hooks-approval"

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError, StoreError, explain, suggest
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.auth.identity import caller_of, is_authenticated
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery import control

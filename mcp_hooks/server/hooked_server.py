@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import background_jobs
 from mcp_hooks.auth.identity import caller_of

@@ -16,8 +16,7 @@ from mcp_hooks.events.models import SessionStart
 from mcp_hooks.gateway.listings.fetching import TOOLS
 from mcp_hooks.gateway.listings.remembered import RememberedListings
 from mcp_hooks.gateway.proxy import Proxy
-from mcp_hooks.plugins.host import PluginHost
-from mcp_hooks.plugins.reload_tool import reload_tool
+from mcp_hooks.plugins.host import PluginHost, reload_tool
 from mcp_hooks.rules.idle_rules import warn_of_idle_rules
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.hooked_server import HookedServer

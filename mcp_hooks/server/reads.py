@@ -20,8 +20,7 @@ from mcp_hooks.gateway import names
 from mcp_hooks.gateway.listings.fetching import PROMPTS, RESOURCES, TEMPLATES
 from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import Context
-from mcp_hooks.server.conversation_ids import conversation_of
-from mcp_hooks.server.tool_calls import ToolBackend
+from mcp_hooks.server.tool_calls import ToolBackend, conversation_of
 
 _READ_RESOURCE, _GET_PROMPT = "resources/read", "prompts/get"
 

@@ -12,7 +12,7 @@ from mcp_types.methods import validate_client_request
 from pydantic import ValidationError
 
 from mcp_hooks._util.errors import describe, explain
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks.agents.hooks.handoffs import HookHandoffs
 from mcp_hooks.approvals.requests import Approvals
@@ -25,12 +25,11 @@ from mcp_hooks.calls.outcomes import AskedForInput, Denied, GateResult, Ran, Ref
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.events.callers import Caller, current_caller
 from mcp_hooks.operations.tool_changes import ToolChanges
-from mcp_hooks.protocol.eras import Context
+from mcp_hooks.protocol.eras import Context, session_id_in
 from mcp_hooks.protocol.tool_messages import NO_ID, error_result, outcome_of, request_fault
 from mcp_hooks.rules.gate import Gate
 from mcp_hooks.server.client_approval import McpWaitingClient
-from mcp_hooks.server.conversation_ids import conversation_of
-from mcp_hooks.tools.asking import AskInAnswer, current_ask_user
+from mcp_hooks.tools.specs import AskInAnswer, current_ask_user
 from mcp_hooks.tools.toolbox import LocalRoute, Toolbox
 
 _RECORDED_KEY = "mcp_hooks.call_recorded"
@@ -243,3 +242,14 @@ def _mark_as_recorded(scope: MutableMapping[str, Any]) -> bool:
 
 def _keys(value: Any) -> list[str]:
     return list(value) if isinstance(value, dict) else []
+
+
+async def conversation_of(
+    conversations: Conversations, caller: Caller, scope: Mapping[str, Any] | None, client: str | None
+) -> str:
+    """`scope` is the ASGI scope of an HTTP request, and `client` the name that the client gives itself."""
+    if scope is None:
+        return conversations.of_process(caller)
+    if session_id := session_id_in(scope):
+        return conversations.of_session(caller, session_id)
+    return await conversations.without_session(caller, client)

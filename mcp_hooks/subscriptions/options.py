@@ -6,8 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 from mcp_hooks._util.errors import suggest
-from mcp_hooks._util.json_bytes import has_only_finite_numbers
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import has_only_finite_numbers, to_json
 from mcp_hooks._util.rates import RateText
 from mcp_hooks.destinations import FORMATS
 from mcp_hooks.events.filters import MAX_PATTERN, Filter, event_names

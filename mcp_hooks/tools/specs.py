@@ -1,14 +1,28 @@
 """What a plugin, or mcp-hooks itself, asks the server to offer."""
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+
+from mcp_hooks._util.json import Json
+from mcp_hooks.operations.subscriptions import AskUser
 
 # A hint that is left out means: it writes, may destroy, is not idempotent, and reaches the outside world.
 READS = {"readOnlyHint": True, "openWorldHint": False}
 ADDS = {"destructiveHint": False, "openWorldHint": False}
 CHANGES = {"openWorldHint": False}
 SENDS = {"destructiveHint": False}
+
+current_ask_user: ContextVar[AskUser | None] = ContextVar("current_ask_user", default=None)
+"""Set during a built-in tool's call. The tool must have changed nothing when it asks, since it may be run again."""
+
+
+class AskInAnswer(Exception):
+    """Ends a round of the call with a question, for a client that can be asked only so. The tool then runs again."""
+
+    def __init__(self, result: Json) -> None:
+        self.result = result
 
 
 @dataclass(frozen=True)

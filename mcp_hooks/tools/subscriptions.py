@@ -15,8 +15,7 @@ from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.subscriptions import Subscriptions, TestResult
 from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, SubscriptionView
 from mcp_hooks.subscriptions.options import CallersFormatName, Options
-from mcp_hooks.tools.asking import current_ask_user
-from mcp_hooks.tools.specs import CHANGES, READS, SENDS, ToolSpec
+from mcp_hooks.tools.specs import CHANGES, READS, SENDS, ToolSpec, current_ask_user
 
 Since = Annotated[str | None, Field(description="RFC 3339, or 1h")]
 

@@ -1,19 +1,26 @@
-"""Backs up and copies the config's database."""
+"""Backs up, copies and prunes the config's database."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.logs import log
 from mcp_hooks.config import Config
 from mcp_hooks.events.summary import counted
-from mcp_hooks.store.bulk import copying, counts, engine_parts
+from mcp_hooks.runtime import Runtime
+from mcp_hooks.store.bulk import copying, engine_parts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress
 from mcp_hooks.store.bulk.engines import connect
 from mcp_hooks.store.bulk.sqlite import SqliteConnection
+from mcp_hooks.store.tables import log as event_log
 from mcp_hooks.transfer import key_advice, places, source
+
+Count = Callable[[], Awaitable[int]]
+Follow = Callable[[str, Count, Count], AbstractAsyncContextManager[object]]
+"""Shows progress, given a description and ways to ask how much there is to do and how much is done."""
 
 
 @dataclass(frozen=True)
@@ -85,10 +92,32 @@ def _copy(database: BulkConnection, target: BulkConnection, progress: Progress) 
 def _warn_if_in_use(database: BulkConnection, copied_upto: int) -> None:
     cure = "To move for good, stop every server, and copy again into a new database."
     with database.snapshot():  # Another process may move arrivals into the log between the two counts.
-        missed = counts.events_between(database.tx, copied_upto) + engine_parts.arrivals(database)
+        missed = event_log.events_between(database.tx, copied_upto) + engine_parts.arrivals(database)
     if missed:
         log.warning("%s is still written to: the copy lacks %s. %s", database.label, counted(missed, "event"), cure)
     elif database.has_other_users():
         log.warning(
             "Another process has %s open, and the copy lacks what it does from now on. %s", database.label, cure
         )
+
+
+async def prune(config: Config, follow: Follow) -> int:
+    """Delete the history that is past `delivery.retention_days`. Returns how many events went."""
+    age = config.settings.delivery.retention_days * 86400
+    async with Runtime(config).open(check_key=config.secret_key is not None) as runtime:
+        read = runtime.database.read
+        start, end = await read(lambda tx: (event_log.state(tx), event_log.seq_before(tx, times.now() - age)))
+
+        async def to_do() -> int:
+            return max(0, end - start.pruned)
+
+        async def done() -> int:
+            return (await read(event_log.state)).pruned - start.pruned
+
+        async def events_left() -> int:
+            return await read(lambda tx: event_log.events_between(tx, 0, start.head))
+
+        before = await events_left()
+        async with follow("Pruning", to_do, done):
+            await runtime.retention.prune(older_than=age)
+        return before - await events_left()

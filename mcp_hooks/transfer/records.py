@@ -3,7 +3,7 @@
 from typing import Any
 
 from mcp_hooks._util import times
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.approvals.views import request_view
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.bulk.connection import Values

@@ -3,7 +3,7 @@
 import uuid
 
 from mcp_hooks._util import times
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.events.event import Event
 
 

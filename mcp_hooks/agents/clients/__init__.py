@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, UnreadableHook
 from mcp_hooks.agents.clients.claude_code import ClaudeCode
 from mcp_hooks.agents.clients.codex import Codex

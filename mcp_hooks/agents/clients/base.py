@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.named_paths import named_paths
 from mcp_hooks.agents.reports import HookAnswer, HookReport, Stage
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, Ending, error_text, text_at
 
 

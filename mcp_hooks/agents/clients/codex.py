@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, Ending, failure_in, text_at
 from mcp_hooks.agents.reports import HookReport
 

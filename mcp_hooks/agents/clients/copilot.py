@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import Ending, as_object, error_text, names_after_server, text_at
 from mcp_hooks.agents.clients.github_hooks import GitHubAgent, is_from_copilot
 from mcp_hooks.agents.reports import Stage

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, Ending, as_object, error_text, failure_in, text_at
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, Ending, as_object, error_text, names_after_server, text_at
 from mcp_hooks.agents.reports import HookReport
 from mcp_hooks.rules.conditions.path_spellings import DRIVE, without_mention

@@ -1,6 +1,6 @@
 """What Copilot CLI and VS Code share: they load the same hook files, and some of their payloads look alike."""
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, text_at
 
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 from typing import Any
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 
 _FOLDER_KEYS = ("path", "paths", "dir_path", "dirPath", "target_directory", "target_directories")
 _FILE_KEYS = ("file_path", "filePath", "filePaths", "absolute_path", "notebook_path", "target_file", "target_notebook")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import Ending, names_after_server
 from mcp_hooks.agents.clients.github_hooks import GitHubAgent, is_from_vscode
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import StoreError
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.calls.call import Call, HookHandoff
 from mcp_hooks.calls.outcomes import GateResult
 from mcp_hooks.store.engine import locks

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_state_path
 
-from mcp_hooks.agents.install import files
+from mcp_hooks.agents.install import documents
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def load(path: Path) -> Backup | None:
 def save(path: Path, backup: Backup) -> None:
     original = None if backup.original is None else backup.original.decode()
     saved = {"path": str(path), "original": original, "installed": backup.installed.decode()}
-    files.replace(_place(path, "json"), json.dumps(saved).encode())
+    documents.replace(_place(path, "json"), json.dumps(saved).encode())
     # Folders are marked one by one, because the files of two clients can share one.
     for folder in path.resolve().parents:
         if not folder.exists():

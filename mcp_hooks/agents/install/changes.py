@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.agents.install import backups, documents, files, hook_entries, server_entries
+from mcp_hooks.agents.install import backups, documents, hook_entries, server_entries
 from mcp_hooks.agents.install.backups import Backup
-from mcp_hooks.agents.install.layouts import Layout
-from mcp_hooks.agents.install.wanted import Wanted
+from mcp_hooks.agents.install.layouts import Layout, Wanted
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ def plan_install(layout: Layout, wanted: Wanted) -> list[Change]:
     changes = []
     for path in _paths(layout):
         with explaining(path):
-            before, notes = files.read(path), []
+            before, notes = documents.read(path), []
             document = documents.parse(path, before)
             if layout.hooks and path == layout.hooks.file:
                 hook_entries.add(document, layout.client, layout.hooks, wanted)
@@ -45,7 +44,7 @@ def plan_uninstall(layout: Layout) -> list[Change]:
     changes = []
     for path in _paths(layout):
         with explaining(path):
-            before = files.read(path)
+            before = documents.read(path)
             changes.append(Change(path, before, _without_ours(layout, path, before)))
     return changes
 
@@ -56,14 +55,14 @@ def apply(changes: list[Change]) -> None:
     with contextlib.ExitStack() as undo:
         for change in needed:
             with explaining(change.path):
-                if files.read(change.path) != change.before:
+                if documents.read(change.path) != change.before:
                     raise ValueError("another program has just written to it, so try again")
                 if change.before is not None and not os.access(change.path, os.W_OK):
                     raise ValueError("it is read-only")
                 if change.backup:
                     backups.save(change.path, change.backup)
-                files.replace(change.path, change.after)
-                undo.callback(files.replace, change.path, change.before)
+                documents.replace(change.path, change.after)
+                undo.callback(documents.replace, change.path, change.before)
         undo.pop_all()
     for change in changes:
         if change.backup is None:

@@ -7,8 +7,7 @@ from typing import Any
 
 from mcp_hooks._util.json_document import Keys
 from mcp_hooks.agents.install.documents import Document, prune, section
-from mcp_hooks.agents.install.layouts import HookLayout
-from mcp_hooks.agents.install.wanted import Wanted
+from mcp_hooks.agents.install.layouts import HookLayout, Wanted
 
 _SECONDS_WITHOUT_APPROVAL = 30
 

@@ -1,4 +1,4 @@
-"""Where each client keeps its hooks and MCP servers, and in what shape."""
+"""Where each client keeps its hooks and MCP servers, in what shape, and what an installation puts there."""
 
 import os
 import re
@@ -14,6 +14,21 @@ from platformdirs import user_config_path
 from mcp_hooks._util.errors import ConfigError
 
 IS_WINDOWS = os.name == "nt"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """The values that go into a client's entries."""
+
+    program: list[str]
+    """The words that start mcp-hooks."""
+    config: Path
+    approval_seconds: float
+    """How long a call may wait for a person."""
+    wrap: bool
+    """Whether to wrap the client's other MCP servers."""
+    has_login: Callable[[str], bool] = lambda url: False
+    """Whether mcp-hooks has a login for the server at a URL."""
 
 
 @dataclass(frozen=True, kw_only=True)

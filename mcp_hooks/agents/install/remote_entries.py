@@ -4,8 +4,7 @@ import re
 import shlex
 from typing import Any
 
-from mcp_hooks.agents.install.layouts import ServerLayout
-from mcp_hooks.agents.install.wanted import Wanted
+from mcp_hooks.agents.install.layouts import ServerLayout, Wanted
 
 _HEADERS = "MCP_HOOKS_HEADERS"
 """Headers travel in the environment, because other users can read a command line."""

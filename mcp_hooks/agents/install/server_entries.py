@@ -7,8 +7,7 @@ from typing import Any
 from mcp_hooks._util.json_document import Keys
 from mcp_hooks.agents.install import remote_entries
 from mcp_hooks.agents.install.documents import Document, lookup, prune, section
-from mcp_hooks.agents.install.layouts import ServerLayout
-from mcp_hooks.agents.install.wanted import Wanted
+from mcp_hooks.agents.install.layouts import ServerLayout, Wanted
 
 _NAME = "hooks"
 _MARK = "MCP_HOOKS_INSTALLED"

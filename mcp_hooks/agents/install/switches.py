@@ -9,7 +9,7 @@ from typing import Any
 
 from platformdirs import site_config_path
 
-from mcp_hooks.agents.install import documents, files
+from mcp_hooks.agents.install import documents
 from mcp_hooks.agents.install.layouts import layout_of
 
 
@@ -86,6 +86,6 @@ def _system_folder(on_linux: str, elsewhere: str) -> Path:
 
 def _settings_in(file: Path) -> dict[str, Any]:
     try:
-        return dict(documents.parse(file, files.read(file)).data)
+        return dict(documents.parse(file, documents.read(file)).data)
     except (OSError, ValueError, RuntimeError):  # The client cannot read it either.
         return {}

@@ -22,7 +22,7 @@ from mcp_types import (
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.gateway.connection.remote import RequestFailed, SessionRefusedError
 from mcp_hooks.protocol.eras import OUR_INFO, meta_of
 

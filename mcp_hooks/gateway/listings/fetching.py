@@ -7,7 +7,7 @@ import mcp_types
 from pydantic import BaseModel, ValidationError
 
 from mcp_hooks._util.errors import explain
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.gateway.connection.link import Link
 from mcp_hooks.gateway.listings import schema_repair
 

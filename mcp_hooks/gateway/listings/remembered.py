@@ -4,7 +4,7 @@ from functools import partial
 from weakref import WeakKeyDictionary
 
 from mcp_hooks._util.errors import StoreError
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.listings.fetching import KINDS

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.gateway.listings.patterns import compiles_in_javascript, compiles_in_python
 
 _DROP = object()

@@ -1,9 +1,9 @@
 """Claude Code's `PreToolUse` hook over HTTP, so that a service written for that product works unchanged."""
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Action, Decision
-from mcp_hooks.rules.hook_formats.replies import HookFailure, decision_from, read_object
+from mcp_hooks.rules.hook_formats import HookFailure, decision_from, read_object
 
 _ACTIONS: dict[str, Action] = {"allow": "allow", "ask": "require_approval", "deny": "deny"}
 

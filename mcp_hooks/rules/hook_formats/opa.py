@@ -1,10 +1,10 @@
 """The Data API of Open Policy Agent."""
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision
 from mcp_hooks.config.models.field_types import LEVELS
-from mcp_hooks.rules.hook_formats.replies import HookFailure, decision_from, read_object
+from mcp_hooks.rules.hook_formats import HookFailure, decision_from, read_object
 
 
 def request(call: Call, tool: str, arguments: Json) -> Json:

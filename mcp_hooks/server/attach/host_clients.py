@@ -8,7 +8,7 @@ from mcp.server.context import CallNext, HandlerResult
 from mcp.server.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp.shared.dispatcher import Outbound
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks.protocol.eras import Context, is_modern
 from mcp_hooks.protocol.sdk_internals import connection_of, request_channel
 

@@ -14,7 +14,7 @@ from mcp_types import INTERNAL_ERROR, ListToolsResult
 from pydantic import BaseModel
 
 from mcp_hooks._util.errors import describe
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.outcomes import Ran, Threw

@@ -8,7 +8,7 @@ from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mcp_hooks._util.json_text import Json
+from mcp_hooks._util.json import Json, encode_message
 from mcp_hooks.protocol import unreadable
 from mcp_hooks.protocol.eras import ENDLESS_METHODS
 from mcp_hooks.protocol.unreadable import EDGE_BYTES
@@ -54,7 +54,7 @@ class Negotiation:
         """Hand the SDK an answer as if the client of this request had posted it."""
 
         async def receive() -> Message:
-            return {"type": "http.request", "body": bodies.encode(answer)}
+            return {"type": "http.request", "body": encode_message(answer)}
 
         async def discard(message: Message) -> None:
             """Nobody waits for the SDK's acknowledgement."""
@@ -95,7 +95,7 @@ class _StreamAsJson:
         self._send = send
         self._reply = reply
         self._start: Message | None = None
-        self._answer = bodies.encode(
+        self._answer = encode_message(
             bodies.error_answer(request_id, INTERNAL_ERROR, "The session ended before the request was answered.")
         )
 

@@ -13,8 +13,7 @@ from typing import Any
 import pydantic_core
 from mcp_types import INTERNAL_ERROR, JSONRPCError, JSONRPCMessage
 
-from mcp_hooks._util.json_text import Json, to_json
-from mcp_hooks._util.large_messages import LARGE_BYTES, decode_in_thread
+from mcp_hooks._util.json import LARGE_BYTES, Json, decode_in_thread, encode_message
 
 MAX_DEPTH = 250
 TOO_DEEP = f"The message is nested deeper than the limit of {MAX_DEPTH} levels."
@@ -30,8 +29,6 @@ def read(body: bytes) -> Any:
     """Parse a request's body. Raises ValueError if the body is not JSON, or is too deep."""
     if len(body) >= LARGE_BYTES and body in _read_ahead:
         return _read_ahead[body]
-    with suppress(ValueError):
-        return pydantic_core.from_json(body)  # This parser is the faster one, and its own limit is below ours.
     try:
         value = json.loads(body.decode())
     except RecursionError:
@@ -54,9 +51,9 @@ def _within_depth(value: Any) -> Any:
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [child for parent in level for child in _containers_in(parent)]
-    if level:
-        raise TooDeep
-    return value
+        if not level:
+            return value
+    raise TooDeep
 
 
 def is_too_deep(body: bytes) -> bool:
@@ -72,18 +69,13 @@ def write(message: JSONRPCMessage) -> bytes:
     if isinstance(message, JSONRPCError):
         fields["error"] = {name: value for name, value in message.error if value is not None}
     try:
-        return encode(fields)
+        return encode_message(fields)
     except TypeError:  # A plugin's answer may hold values, such as dates, that only pydantic can write.
-        return encode(pydantic_core.to_jsonable_python(fields))
+        return encode_message(pydantic_core.to_jsonable_python(fields))
     except RecursionError:
         if "method" in fields:
             raise
-        return encode(error_answer(fields["id"], INTERNAL_ERROR, "The answer is nested too deeply to be sent."))
-
-
-def encode(message: Json) -> bytes:
-    # Half a surrogate pair becomes the JSON escape that it arrived as.
-    return to_json(message).encode(errors="backslashreplace")
+        return encode_message(error_answer(fields["id"], INTERNAL_ERROR, "The answer is nested too deeply to be sent."))
 
 
 def error_answer(request_id: object, code: int, message: str) -> Json:

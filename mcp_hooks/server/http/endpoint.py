@@ -11,7 +11,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mcp_hooks._util.large_messages import LARGE_BYTES
+from mcp_hooks._util.json import LARGE_BYTES, encode_message
 from mcp_hooks.auth.authenticator import Authenticator
 from mcp_hooks.auth.identity import CREDENTIAL_KEY
 from mcp_hooks.auth.rejections import BadToken, Rejected
@@ -164,4 +164,4 @@ class _Exchange:
 
 def _refusal(status: int, message: str, request_id: object = None) -> Response:
     answer = bodies.error_answer(request_id, INVALID_REQUEST, message)
-    return Response(bodies.encode(answer), status, media_type="application/json")
+    return Response(encode_message(answer), status, media_type="application/json")

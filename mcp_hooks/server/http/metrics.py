@@ -16,7 +16,7 @@ from mcp_hooks.auth.rejections import Rejected
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.stats import LATENCY_BOUNDS, Histogram, Stats
 from mcp_hooks.operations.bundle import Operations
-from mcp_hooks.server.http.storage_state import StorageState
+from mcp_hooks.operations.status import StorageState
 
 Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
 

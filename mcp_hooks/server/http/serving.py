@@ -11,6 +11,7 @@ from mcp_hooks._util import process
 from mcp_hooks._util.logs import log
 from mcp_hooks.events.models import SessionStart
 from mcp_hooks.net.guard import is_loopback_host
+from mcp_hooks.operations.status import StorageState
 from mcp_hooks.protocol import sdk_internals
 from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES
 from mcp_hooks.runtime import Runtime
@@ -20,7 +21,6 @@ from mcp_hooks.server.http.endpoint import McpEndpoint
 from mcp_hooks.server.http.hooks_route import HooksEndpoint
 from mcp_hooks.server.http.metrics import metrics_route
 from mcp_hooks.server.http.sessions import BoundedSessions
-from mcp_hooks.server.http.storage_state import StorageState
 from mcp_hooks.server.http.web import Site
 from mcp_hooks.server.proxy_server import ProxyServer
 

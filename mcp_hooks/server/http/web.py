@@ -12,7 +12,7 @@ from starlette.datastructures import Headers
 from starlette.middleware.cors import ALL_METHODS, CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Match, Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcp_hooks._util.errors import HooksError
@@ -22,8 +22,7 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events.filters import glob
 from mcp_hooks.net.guard import is_loopback_host
-from mcp_hooks.server.http.routing import Routes
-from mcp_hooks.server.http.storage_state import StorageState
+from mcp_hooks.operations.status import StorageState
 from mcp_hooks.version import __version__
 
 # A load balancer that reuses a connection just as we close it answers 502, so ours must outlast theirs. Most keep an
@@ -32,6 +31,33 @@ _KEEP_ALIVE_SECONDS = 620
 
 REFUSAL_KEY = "mcp_hooks.refusal"
 """Where the ASGI scope of a request to `/hooks/` has the status and reason with which the route must refuse it."""
+
+
+class Routes:
+    """A router that serves `/mcp/` as `/mcp`. A redirect would have to guess the scheme and host that clients see."""
+
+    def __init__(self, routes: Sequence[BaseRoute]) -> None:
+        self._router = Router(routes, redirect_slashes=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].endswith("/") and not self._matches(scope):
+            scope["path"] = scope["path"].rstrip("/")
+        await self._router(scope, receive, send)
+
+    def path_below(self, base: str, scope: Scope) -> str:
+        """The request's path without `base`, which the reverse proxy may or may not have stripped already."""
+        path: str = scope["path"]
+        if not base or not f"{path}/".startswith(f"{base}/"):
+            return path
+        rest = path.removeprefix(base).rstrip("/")
+        # The base may be spelt like one of our routes, such as `/mcp`, so the reading that names a route wins.
+        rest_is_route = bool(rest) and self._matches({**scope, "path": rest})
+        if not rest_is_route and self._matches({**scope, "path": path.rstrip("/")}):
+            return path
+        return path.removeprefix(base) or "/"
+
+    def _matches(self, scope: Scope) -> bool:
+        return any(route.matches(scope)[0] != Match.NONE for route in self._router.routes)
 
 
 class _Uvicorn(uvicorn.Server):

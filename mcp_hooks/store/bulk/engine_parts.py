@@ -4,7 +4,6 @@ A migration that gives one engine a table, column or free-standing sequence of i
 """
 
 from mcp_hooks.events.event import Event
-from mcp_hooks.store.bulk import counts
 from mcp_hooks.store.bulk.connection import BulkConnection, Progress, reporting
 from mcp_hooks.store.tables import calls, log, memories, search
 
@@ -57,7 +56,7 @@ def _rebuild_event_search(target: BulkConnection, progress: Progress) -> None:
     """Index the events that the copied `calls` reflect. The indexer goes on from there, as it would have."""
     tx = target.tx
     old = calls.index_positions(tx)
-    advance = progress("Indexing events", counts.events_between(tx, 0, old.calls))
+    advance = progress("Indexing events", log.events_between(tx, 0, old.calls))
     waiting: list[Event] = []
     read_upto = indexed_upto = 0
     while page := [event for event in log.following(tx, read_upto, _PAGE) if event.seq <= old.calls]:

@@ -1,7 +1,8 @@
 """Runs blocking code on the event loop, and lets other tasks go on whenever that code waits.
 
 The store's functions are plain ones, which serve both engines. In a thread, each of their statements would have to win
-the interpreter's lock back from a busy event loop several times.
+the interpreter's lock back from a busy event loop several times. With threads alone, the proxy serves a fifth fewer
+calls a second.
 """
 
 from collections.abc import Awaitable, Callable

@@ -10,7 +10,7 @@ The engine calls that function before each read and each change to the queues, a
 from collections.abc import Sequence
 
 from mcp_hooks._util import times
-from mcp_hooks._util.json_bytes import encode_event
+from mcp_hooks._util.json import encode_event
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import log

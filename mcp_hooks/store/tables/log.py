@@ -179,3 +179,11 @@ def prune(tx: Tx, after: int, upto: int, cutoff: float) -> None:
     """Delete the events in this range that no delivery needs, and that do not wait to be matched."""
     tx.run("prune_events", after=after, upto=upto)
     tx.run("mark_pruned", upto=upto, cutoff=cutoff)
+
+
+def events_between(tx: Tx, after: int, upto: int | None = None) -> int:
+    return int(tx.value("bulk_count_events", after=after, upto=upto))
+
+
+def calls_since(tx: Tx, moment: float) -> int:
+    return int(tx.value("bulk_count_events", after=seq_before(tx, moment), type="tool_call"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from uuid import uuid4
 
 from mcp_hooks._util import times
-from mcp_hooks._util.json_bytes import encode_event
+from mcp_hooks._util.json import encode_event
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Row, Tx

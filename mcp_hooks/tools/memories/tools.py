@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks._util.json_text import to_json
+from mcp_hooks._util.json import to_json
 from mcp_hooks.calls.private_arguments import hide_content
 from mcp_hooks.eventlog.publisher import Publisher
 from mcp_hooks.events.callers import Caller, calling
