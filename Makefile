@@ -36,8 +36,8 @@ benchmark: .venv/.installed-dev .venv/fastmcp/.installed
 faults: .venv/.installed-dev
 	$(BIN)/python -m tests.faults $(ARGS)
 
-agents: .venv/.installed-dev tests/agents/node_modules
-	tests/agents/isolated.sh $(BIN)/pytest tests/agents/scenarios.py $(ARGS)
+agents: .venv/.installed-dev tests/real_agents/node_modules
+	tests/real_agents/isolated.sh $(BIN)/pytest tests/real_agents/scenarios.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -61,5 +61,5 @@ tests/node/node_modules: tests/node/package.json
 	if command -v npm >/dev/null; then cd tests/node && npm install --silent --no-package-lock --ignore-scripts && touch node_modules; fi
 
 # Claude Code's install script puts its program in place, so scripts are allowed here.
-tests/agents/node_modules: tests/agents/package.json
-	cd tests/agents && npm install --silent --no-package-lock && touch node_modules
+tests/real_agents/node_modules: tests/real_agents/package.json
+	cd tests/real_agents && npm install --silent --no-package-lock && touch node_modules

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.console import page  # noqa: F401 (a fixture)
 from tests.support.postgres import Postgres
 from tests.support.project import Project, missing
 from tests.support.receiver import Receiver
@@ -12,19 +13,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-_SLOW_FILES = {
-    "faults",
-    "login",
-    "oidc_callers",
-    "proxy",
-    "proxy_sizes",
-    "released_database",
-    "supervision",
-    "upgrade",
-    "wrap",
-}
-"""Each of these starts many processes: servers in every pairing, an identity provider, or the released version."""
 
 
 def pytest_addoption(parser):
@@ -42,7 +30,7 @@ def pytest_collection_modifyitems(config, items):
 
 def _is_slow(item):
     needs_slow_program = "postgres" in item.name or {"page", "postgres"} & set(item.fixturenames)
-    return needs_slow_program or item.path.stem.removeprefix("test_") in _SLOW_FILES
+    return needs_slow_program or item.get_closest_marker("slow") is not None
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.faults.run import run
 from tests.support.postgres import Postgres
 from tests.support.project import missing
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.mark.parametrize(("engine", "kills"), [("sqlite", 2), ("postgres", 3)])

@@ -1,1 +1,1 @@
-"""The lifecycle hooks: what happens around every tool call, whoever makes it. Start with `lifecycle.py`."""
+"""The steps around every tool call, whoever makes it. Start with `lifecycle.py`."""

@@ -41,6 +41,7 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
     from mcp_hooks._util.logs import printable
     from mcp_hooks.agents.install import changes
     from mcp_hooks.agents.install.layouts import Wanted, layout_of
+    from mcp_hooks.cli import earlier_starter
     from mcp_hooks.config import loader
     from mcp_hooks.config.models.config_file import Settings
 

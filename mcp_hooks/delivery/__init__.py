@@ -1,4 +1,1 @@
-"""The way from an event to its POST.
-
-In order: `emitter`, `journal`, `publisher`, `worker`, `sender`, and back to the database through `settlement`.
-"""
+"""Sends what is queued. `worker.py` leases deliveries, `sender.py` attempts them, and `settlement.py` records it."""

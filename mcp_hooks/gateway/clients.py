@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
-from mcp import MCPError
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.dispatcher import Outbound
 from mcp.shared.subscriptions import event_from_wire
@@ -13,38 +12,11 @@ from mcp_types import LoggingLevel
 
 from mcp_hooks._util.json import Json
 from mcp_hooks._util.tasks import Tasks
-from mcp_hooks.gateway.directory import Directory
-from mcp_hooks.gateway.upstream import Upstream
-from mcp_hooks.protocol.eras import Context, is_modern, no_such_resource
+from mcp_hooks.protocol.eras import Context, is_modern
 from mcp_hooks.protocol.sdk_internals import connection_of
 
 _LOG_LEVELS = get_args(LoggingLevel)
 _MAX_WAITING = 10_000
-
-
-class ResourceUpdates:
-    """Subscribes to a resource with every upstream that may have it, because most accept a subscription to any URI."""
-
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
-
-    async def watch(self, uri: str) -> None:
-        accepted, refusal = False, None
-        for upstream in self._watching(uri) or await self._directory.resource_owners(uri):
-            try:
-                await upstream.watches.add(upstream.link, uri)
-                accepted = True
-            except MCPError as error:
-                refusal = refusal or error
-        if not accepted:
-            raise refusal or no_such_resource(uri, modern=False)
-
-    async def unwatch(self, uri: str) -> None:
-        for upstream in self._watching(uri):
-            await upstream.watches.remove(upstream.link, uri)
-
-    def _watching(self, uri: str) -> list[Upstream]:
-        return [upstream for upstream in self._directory.upstreams if uri in upstream.watches]
 
 
 def passes(level: Any, threshold: Any) -> bool:

@@ -19,12 +19,13 @@ from mcp_hooks.config.models.config_file import ServerEntry
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.gateway import greeting
 from mcp_hooks.gateway.change_watch import ChangeWatch
-from mcp_hooks.gateway.clients import Client, Clients, ResourceUpdates
+from mcp_hooks.gateway.clients import Client, Clients
 from mcp_hooks.gateway.connection.link import Hello
 from mcp_hooks.gateway.directory import Directory
 from mcp_hooks.gateway.forwarding import Forwarder
 from mcp_hooks.gateway.listings.fetching import KINDS, PROMPTS, TOOLS, Kind
 from mcp_hooks.gateway.names import Offer, UpstreamRoute
+from mcp_hooks.gateway.resource_updates import ResourceUpdates
 from mcp_hooks.gateway.supervisor import Supervisor
 from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.operations.logins import Logins

@@ -1,4 +1,4 @@
-"""Every use of the SDK's private parts. `tests/test_sdk_internals.py` fails clearly when one of them changes."""
+"""Every use of the SDK's private parts. `tests/protocol/test_sdk_internals.py` fails when one of them changes."""
 
 import inspect
 from collections.abc import Callable

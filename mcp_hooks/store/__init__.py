@@ -1,1 +1,1 @@
-"""The schema, its migrations and every SQL statement, for SQLite and PostgreSQL."""
+"""Every SQL statement, for SQLite and PostgreSQL: `engine/` runs transactions, and `tables/` has what runs in them."""

@@ -1,1 +1,0 @@
-"""`make agents`: the real coding agents, driven by a stand-in model where only loopback can be reached."""
