@@ -15,7 +15,7 @@ class HooksError(Exception):
 
 
 class ConfigError(HooksError):
-    """The set-up is wrong in a way that must stop the start."""
+    """A configuration error that must stop the process from starting."""
 
 
 class StoreError(HooksError):
@@ -29,7 +29,7 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def suggest(name: str, known: Iterable[str], cutoff: float = _CLOSE) -> str:
-    """The sentence that names a close known name, with a leading space, or nothing. `cutoff` can only ask for more."""
+    """A "Did you mean" sentence with a leading space, or "". A `cutoff` below the default has no effect."""
     typed = name[:100].strip().lower()
     close = [candidate for candidate in known if _is_close(typed, candidate.lower(), max(cutoff, _CLOSE))]
     match = nearest(typed, close, cutoff=0)

@@ -15,7 +15,7 @@ Steps = Generator[None, None, T]
 """A computation that yields wherever it may be paused, and returns its result."""
 
 SCAN_COST = 0.005
-"""For each character that C code searches or serialises."""
+"""The cost of each character that C code searches or serialises."""
 _CHARACTERS_A_STEP = 200
 
 

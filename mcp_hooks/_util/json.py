@@ -48,7 +48,7 @@ def has_only_finite_numbers(value: Any) -> bool:
 
 async def decode_in_thread(data: bytes) -> Any:
     """Raises ValueError or RecursionError."""
-    # The parser holds the interpreter's lock, and can give it up only in Python code. These hooks are such code.
+    # The C parser holds the GIL, and can release it only while Python code runs. These hooks provide such code.
     hooks = {"object_hook": lambda fields: fields, "parse_int": _to_int, "parse_float": _to_float}
     return await asyncio.to_thread(json.loads, data.decode(errors="replace"), **hooks)  # type: ignore[arg-type]
 

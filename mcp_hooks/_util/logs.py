@@ -1,4 +1,4 @@
-"""What goes to stderr: redacted, free of terminal escapes, and never a flood."""
+"""Logging to stderr: redacted, free of terminal escapes, and throttled."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """Spell out whatever could steer a terminal, reorder a line or hide in it. Tabs and newlines stay."""
+    """Escape characters that could control a terminal, reorder a line or hide in it. Tabs and newlines stay."""
     return _UNPRINTABLE.sub(lambda match: _spelt(ord(match[0])), text)
 
 
@@ -56,7 +56,7 @@ def log_to_stderr(redact: Callable[[str], str] = str) -> None:
 
 
 class Throttle:
-    """Logs one warning for each action and subject in an interval, and counts the rest into the next."""
+    """Logs one warning per action and subject in each interval. The next warning says how many were skipped."""
 
     def __init__(self, seconds: float = 30) -> None:
         self._seconds = seconds

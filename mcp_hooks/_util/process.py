@@ -30,7 +30,7 @@ def age() -> float:
 
 
 def run(main: Coroutine[Any, Any, None], last_check: Callable[[], None] = lambda: None) -> None:
-    """Run a command's whole life. If a thread that cannot be interrupted then lingers, the process ends without it.
+    """Run `main` on an event loop. If a thread lingers afterwards, the process exits without waiting for it.
 
     `last_check` comes after `main`, and raises if the process must not report success.
     """
@@ -38,7 +38,7 @@ def run(main: Coroutine[Any, Any, None], last_check: Callable[[], None] = lambda
     # Imported objects are never freed, and the garbage collector's scans of them took a tenth of each call's time.
     gc.freeze()
     gc.set_threshold(10_000)
-    # While a thread decodes a large message, the event loop waits this long after each of its system calls.
+    # While a thread decodes a large message, the event loop waits this long for the GIL after each system call.
     sys.setswitchinterval(0.0005)
     if sys.platform == "win32":
         asyncio.run(main)

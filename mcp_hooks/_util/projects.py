@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 UNKNOWN = "(unknown)"
-"""The project of a local conversation whose folder cannot be told. Without one, every project would read its events."""
+"""The project of a local conversation whose folder is unknown. With no project, all projects could read its events."""
 
 _LONGEST_POINTER = 8192
 
 
 def project_of(folder: str) -> str:
     """The main work tree of the git repository around `folder`, or else the folder itself."""
-    if Path(folder).is_absolute():  # Any other is a path of another operating system.
+    if Path(folder).is_absolute():  # A path that is not absolute here comes from another operating system.
         with suppress(OSError, ValueError):
             start = Path(os.path.realpath(folder))
             folder = str(_main_work_tree(start) or start)

@@ -9,7 +9,7 @@ _PERIOD_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
 
 class Rate(NamedTuple):
-    """So many in any period of so many seconds."""
+    """At most `most` in any period of `seconds`."""
 
     most: int
     seconds: float

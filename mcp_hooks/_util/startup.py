@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """For a command's imports and set-up. Nearly all that they make lives for ever, so there is little to collect."""
+    """Pause garbage collection during a command's imports and set-up, whose objects nearly all live for ever."""
     gc.disable()
     try:
         yield
@@ -37,7 +37,7 @@ def import_sdk() -> None:
 
 @contextmanager
 def _replaced(owner: type, name: str, value: object) -> Iterator[None]:
-    """If a later pydantic has no such attribute, the start is only slower."""
+    """Replace an attribute temporarily. If a later pydantic lacks the attribute, the start is only slower."""
     usual = getattr(owner, name, None)
     setattr(owner, name, value)
     try:

@@ -16,7 +16,7 @@ _LAST_LINES_SECONDS = 0.5
 
 
 class QueuedOutput(io.RawIOBase):
-    """Writes to a descriptor from a thread. When too much waits it drops the oldest, so a crash's message is kept."""
+    """Writes to a descriptor from a thread. A full queue drops its oldest lines, so a crash's message is kept."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor

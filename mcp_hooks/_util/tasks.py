@@ -1,4 +1,4 @@
-"""Small tools for background work on asyncio."""
+"""Helpers for asyncio: waking tasks, running background jobs, and calling users' functions."""
 
 import asyncio
 import inspect
@@ -64,7 +64,7 @@ class Bell:
 
 
 class Tasks:
-    """Short-lived tasks, such as one for each request, which end together. A failure is logged and stops no other.
+    """A set of short-lived tasks, such as one per request, that are cancelled together. A failure is only logged.
 
     They cost less to start than the tasks of a task group. Work that lasts belongs in `background_jobs`.
     """
@@ -141,7 +141,7 @@ async def background_jobs() -> AsyncIterator[BackgroundJobs]:
 
 
 async def call_user_function(function: Callable[..., object], /, *arguments: object, **keywords: object) -> Any:
-    """A plain function runs in a thread, so that it may block. Whatever it raises comes out as an `Exception`."""
+    """Call a user's function, in a thread if it is synchronous. Whatever it raises comes out as an `Exception`."""
     try:
         if inspect.iscoroutinefunction(function):
             return await function(*arguments, **keywords)

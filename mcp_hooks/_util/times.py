@@ -40,7 +40,7 @@ def _ago(text: str) -> float | None:
 
 
 def parse_typed_time(text: str, field: str) -> float:
-    """As a person types it: `15m`, `2h` or `7d` ago, or a date or time that is local unless it says otherwise."""
+    """Parse a typed time: `15m`, `2h` or `7d` ago, or a date or time, which is local unless it has a zone."""
     if (moment := _ago(text)) is not None:
         return moment
     try:

@@ -11,7 +11,7 @@ _FORBIDDEN = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def folded(name: str) -> str:
-    """The same for all the spellings of a name or a key that some server treats as one."""
+    """Normalise a name or key, so that all the spellings that some server treats as one compare equal."""
     return name.partition("\0")[0].strip().upper().casefold()
 
 
@@ -25,7 +25,7 @@ def public_name(wanted: str, longest: int = LONGEST) -> str:
 
 
 def kept_beginning(beginning: str, longest: int) -> str:
-    """What every public name starts with whose full form has this beginning, even if the name was cut."""
+    """The part of a prefix that every public name with that prefix keeps, even if the name was truncated."""
     return with_allowed_characters(beginning)[: longest - _HASH_LENGTH]
 
 

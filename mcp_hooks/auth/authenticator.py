@@ -25,7 +25,7 @@ _LONGEST_ADDRESS = 64  # A reverse proxy's `X-Forwarded-For` may stand in for th
 
 
 class Authenticator:
-    """Checks bearer tokens against the config that is in force. All routes of a listener share one."""
+    """Checks bearer tokens against the current config. All routes of a listener share one instance."""
 
     def __init__(self, config: LiveConfig, emitter: Emitter) -> None:
         self._config = config
@@ -95,7 +95,7 @@ class Authenticator:
         return JSONResponse({"error": message}, 401, {"WWW-Authenticate": challenge(request, self._http, rejected)})
 
     def still_accepts(self, token: OurToken | None) -> bool:
-        """False once an edit, or the provider's removal of a key, has withdrawn what let a request in."""
+        """Whether a token is still valid, given config edits and signing keys that the provider has removed."""
         if not self._config.current.accepts_credential(token.credential if token else ANONYMOUS):
             return False
         signed_by = token.signed_by if token else None
@@ -116,7 +116,7 @@ class Authenticator:
         return await verify(given, http.oidc, self._keys_of(http.oidc))
 
     def _keys_of(self, oidc: Oidc) -> "ProviderKeys":
-        """The keys outlast an edit of the other settings, which may be made while the provider is away."""
+        """The issuer's key cache. It survives edits of other settings, which may happen while the provider is down."""
         source = oidc.issuer, oidc.jwks_uri
         if self._keys is None or source != self._keys_source:
             from mcp_hooks.auth.key_download import download_keys

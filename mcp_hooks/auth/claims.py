@@ -40,7 +40,7 @@ def caller_name(claims: Json, claim: str) -> str:
 
 
 def roles_in(claims: Json, claim: str) -> list[str]:
-    """Roles that cannot be read refuse the token, because a rule may deny something to one of those roles."""
+    """The token's roles. Unreadable roles reject the token, because a deny rule may apply to one of them."""
     value = claim_at(claims, claim)
     if value is None:
         # Entra ID, for one, leaves out a long list of groups, and only points to where the list is.

@@ -11,7 +11,7 @@ from mcp_hooks.events.callers import LOCAL, Caller
 from mcp_hooks.protocol.eras import Context
 
 CREDENTIAL_KEY = "mcp_hooks.credential"
-"""Where our HTTP server notes, in a request's ASGI scope, how it let the caller in."""
+"""The key in a request's ASGI scope under which the HTTP server stores the credential that it accepted."""
 
 
 def caller_of(ctx: Context, config: Config) -> Caller:

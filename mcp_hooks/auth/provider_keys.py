@@ -1,4 +1,4 @@
-"""The identity provider's signing keys: cached, followed through rotation, and kept while the provider is away."""
+"""Caches the identity provider's signing keys, follows their rotation, and keeps them while the provider is down."""
 
 import asyncio
 import hashlib
@@ -34,7 +34,7 @@ class SigningKey:
 
 
 class ProviderKeys:
-    """The keys of the last download that succeeded. A token whose key is here never waits for the provider."""
+    """The keys of the last successful download. A token with a cached key never waits for the provider."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class ProviderKeys:
         return self._refresh_at - self._clock()
 
     async def look_for_new_key(self) -> None:
-        """Download the keys for a token that no known key verifies, unless such a token did so a moment ago."""
+        """Download the keys because a token matched none of them, at most once per `COOLDOWN_SECONDS`."""
         if self._running and not self._running.done():
             await self._refresh()
         elif self._clock() >= self._cool_at:

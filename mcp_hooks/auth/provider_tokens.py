@@ -70,7 +70,7 @@ def _checked_claims(given: str, settings: Oidc, key: SigningKey) -> Json:
 
 
 def _explained(error: jwt.PyJWTError, given: str) -> BadToken:
-    """PyJWT checks the claims after the signature, so a claim that is quoted here is the provider's own word."""
+    """Turn PyJWT's error into ours. Claims are checked after the signature, so a quoted claim is authentic."""
 
     def quoted(claim: str) -> str:
         return f"Its '{claim}' is {jwt.decode(given, options={'verify_signature': False})[claim]!r}."

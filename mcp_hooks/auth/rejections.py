@@ -1,4 +1,4 @@
-"""Why a request is not let in, and how the operator hears of it without being flooded."""
+"""The errors for rejected requests, and rate-limited reports of them to the operator."""
 
 import asyncio
 from collections.abc import Callable
@@ -58,7 +58,7 @@ class BadToken(Rejected):
 class FailureReports:
     """Emits `auth_failed` and logs a warning: at once for the first failure of a reason, and then once a minute.
 
-    The bound is by reason and not by address, because an attacker can have any number of addresses.
+    The limit is per reason and not per address, because an attacker can have any number of addresses.
     """
 
     def __init__(self, record: Callable[[AuthFailed], object], quiet_seconds: float = QUIET_SECONDS) -> None:

@@ -54,9 +54,9 @@ def _base_url(request: HTTPConnection, http: Http) -> str:
 
 
 def _resource(mcp_url: str, audiences: list[str]) -> str:
-    """What clients ask the provider for, and many providers then copy into `aud`.
+    """The `resource` that clients request from the provider, which many providers then copy into `aud`.
 
-    A client accepts only the URL that it uses or a parent of that URL, so an audience is named only if it is one.
+    A client accepts only its own URL or a parent of that URL, so only an audience of that form is used.
     """
     covering = [audience for audience in audiences if f"{mcp_url}/".startswith(f"{audience.rstrip('/')}/")]
     return max(covering, key=len, default=mcp_url)

@@ -1,1 +1,1 @@
-"""Sends what is queued. `worker.py` leases deliveries, `sender.py` attempts them, and `settlement.py` records it."""
+"""Sends queued deliveries: `worker.py` leases them, `sender.py` sends them, and `settlement.py` records results."""

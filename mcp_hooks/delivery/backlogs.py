@@ -12,7 +12,7 @@ from mcp_hooks.subscriptions.registry import Registry
 
 
 class Backlogs:
-    """Hurries and closes backlogs in batches, so that calls get their turn at the database in between."""
+    """Retries or closes a backlog in batches, so that calls can use the database between two batches."""
 
     def __init__(self, database: Database, registry: Registry, worker: Worker) -> None:
         self._database = database
@@ -24,13 +24,13 @@ class Backlogs:
         self._worker.wake(subscription_ids)
 
     async def open_for_config(self, *, wait: float = PATIENT_SECONDS) -> None:
-        """Give the config's subscribers their rows. If an endpoint was corrected, its backlog is tried at once."""
+        """Save the config's subscribers to the database, and retry at once the backlog of a corrected endpoint."""
         if await self._database.read(self._registry.stale_declarations, wait=wait):
             for subscription_id in await self._database.write(self._registry.save_declarations, wait=wait):
                 await self.make_due(subscription_id)
 
     async def make_due(self, subscription_id: str) -> int:
-        """Stop waiting between retries. Returns how many deliveries were waiting."""
+        """Make the deliveries that wait for a retry due now. Returns how many there were."""
         batch = partial(queue.make_due, subscription_id=subscription_id, asked_at=times.now())
         total = await queue.in_batches(self._database, batch)
         self.wake(subscription_id)
@@ -52,7 +52,7 @@ class Backlogs:
         await self._close(subscription_id)
 
     async def end_lapsed(self) -> None:
-        """Also closes what was in flight when its subscription ended."""
+        """End expired subscriptions, and close the deliveries that were in flight when a subscription ended."""
         for subscription in (await self._database.read(self._registry.current)).by_id.values():
             if subscription.lapsed:
                 await self.end(subscription.id, only_lapsed=True)

@@ -1,7 +1,7 @@
 """The circuit breaker: when a failing receiver may be tried, and with which delivery.
 
-An open breaker lets single attempts through on two clocks. Probes back off to one in `SLOWEST_PROBE_SECONDS`. New
-events are tried ahead of them, so that a receiver that only rejects certain events is soon seen to be well.
+An open breaker lets single attempts through on two timers. Probes back off to one per `SLOWEST_PROBE_SECONDS`. New
+events are tried between probes, so that a receiver that only rejects certain events is soon seen to be healthy.
 """
 
 import math
@@ -63,7 +63,7 @@ def next_due(tx: Tx, subscription: Subscription, *, is_healthy: bool = False) ->
 
 
 def permit(tx: Tx, subscription: Subscription, requests: int) -> Permit:
-    """Ask to send this many requests. An open breaker gives each of its turns to one process."""
+    """Ask to send this many requests. An open breaker permits each single attempt to only one process."""
     breaker, now = breakers.get(tx, subscription.id), times.now()
     if now < breaker.retry_after_ends:
         return Permit(0)
@@ -84,10 +84,10 @@ def permit(tx: Tx, subscription: Subscription, requests: int) -> Permit:
 
 
 def record(tx: Tx, subscription: Subscription, outcomes: Sequence[AttemptResult]) -> Breaker:
-    """Move the breaker by these verdicts, and return its new state."""
+    """Update the breaker with these attempt results, and return its new state."""
     requests: dict[float, list[AttemptResult]] = defaultdict(list)
     for outcome in outcomes:
-        requests[outcome.started_at].append(outcome)  # The verdicts on one request share its start.
+        requests[outcome.started_at].append(outcome)  # The results of one request share its start time.
     before = breaker = breakers.get(tx, subscription.id)
     for verdicts in requests.values():
         if _was_answered(verdicts):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-# Final verdicts do not open the breaker, and a large backlog would spin through them at full speed.
+# Permanent failures do not open the breaker, so without a pause a large backlog would fail at full speed.
 _PACE_AFTER_FAILURES = 20
 _PACE_SECONDS = 0.01
 _CAUGHT_UP_SECONDS = 0.025
@@ -14,7 +14,7 @@ _STALLED_SECONDS = 0.5
 
 @dataclass(slots=True)
 class Lane:
-    """What the worker knows about one subscription."""
+    """The worker's scheduling state for one subscription."""
 
     due_at: float = math.inf
     in_flight: int = 0
@@ -35,14 +35,14 @@ class Lane:
         return max(self.due_at, self.rests_until)
 
     def leased(self, count: int, next_due: float | None, now: float, rest: float) -> None:
-        """Record a lease. The lane then rests briefly, so that under load one transaction leases many deliveries."""
+        """Record a lease. The lane then pauses briefly, so that under load one transaction leases many deliveries."""
         self.in_flight += count
         self.moved_at = now if count else self.moved_at
         self.due_at = min(self.due_at, math.inf if next_due is None else next_due)
         self.is_behind = next_due == 0
         if self.is_behind:
             rest = _BEHIND_SECONDS
-        elif next_due is not None and next_due < now - rest:  # A lease for batches may also end at a size.
+        elif next_due is not None and next_due < now - rest:  # Leasing also stops at a size limit.
             rest = _CAUGHT_UP_SECONDS
         self.rests_until = now + rest
 
@@ -65,7 +65,7 @@ class Lane:
 
 
 def rest_after(lease_seconds: float) -> float:
-    """How long a lane that has caught up rests. The more a lease costs, as across a network, the fewer are made."""
+    """How long a lane pauses once it has caught up. Slow lease transactions, as over a network, run less often."""
     return min(max(_CAUGHT_UP_SECONDS, 8 * lease_seconds), _LONGEST_CAUGHT_UP_SECONDS)
 
 

@@ -11,7 +11,7 @@ from mcp_hooks.subscriptions.subscription import Subscription
 
 
 class Leased(NamedTuple):
-    """What one lease got for a subscription."""
+    """The deliveries that `lease` took for one subscription."""
 
     subscription: Subscription
     batches: list[list[Delivery]]
@@ -23,7 +23,7 @@ class Leased(NamedTuple):
 def lease(
     tx: Tx, worker: str, subscription: Subscription, requests: int, in_flight: Collection[int], *, is_healthy: bool
 ) -> Leased:
-    """Lease what this many requests can carry. The breaker of a receiver that `is_healthy` need not be read."""
+    """Lease as many deliveries as fit in this many requests. With `is_healthy`, the breaker is not read."""
     permit = breaker.Permit(rate_limit.allow(tx, subscription, requests))
     if permit.requests and not is_healthy:
         permit = breaker.permit(tx, subscription, permit.requests)

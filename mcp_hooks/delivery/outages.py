@@ -1,4 +1,4 @@
-"""Tells people, once each, that a receiver has been failing for a while and that it is back."""
+"""Reports an outage of a receiver, once when it has lasted a while and once when it ends."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ REPORT_AFTER_SECONDS = 30
 
 
 def record(tx: Tx, subscription: Subscription, outcomes: Sequence[AttemptResult]) -> SubscriptionRecovered | None:
-    """Begin or end an outage by these verdicts. Returns the notice to publish if a reported outage has ended."""
+    """Begin or end an outage, given these results. Returns the notice to publish if a reported outage has ended."""
     now = times.now()
     if all(outcome.error for outcome in outcomes):
         if not all(outcome.is_final for outcome in outcomes):
@@ -26,7 +26,7 @@ def record(tx: Tx, subscription: Subscription, outcomes: Sequence[AttemptResult]
 
 
 def to_report(tx: Tx, known: dict[str, Subscription]) -> list[Subscription]:
-    """The subscriptions whose outage is old enough to report. Whoever paused a subscription needs no telling."""
+    """The subscriptions whose outage is old enough to report, except those that are held, expired or paused by hand."""
     ids = breakers.unreported_outages(tx, times.now() - REPORT_AFTER_SECONDS)
     failing = [known[each] for each in ids if each in known]
     return [each for each in failing if not (each.held or each.lapsed) and each.paused in (None, GONE)]

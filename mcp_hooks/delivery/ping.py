@@ -18,7 +18,7 @@ from mcp_hooks.subscriptions.subscription import Subscription
 
 
 class Pinger:
-    """Sends a `ping` at once, past the queue. The ping is on record like any delivery, but is never retried."""
+    """Sends a `ping` at once, ahead of the queue. The ping is recorded like any delivery, but is never retried."""
 
     def __init__(
         self,

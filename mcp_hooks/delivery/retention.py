@@ -98,6 +98,6 @@ class Retention:
 
 
 def _prune_other_tables(cutoff: float, tx: Tx) -> None:
-    """These grow whether or not events are turned on."""
+    """Prune the tables that grow even when events are turned off."""
     for table in (subscriptions, approvals, conversations, agent_calls):
         table.prune(tx, cutoff)

@@ -19,7 +19,7 @@ from mcp_hooks.store.tables.deliveries import Delivery
 from mcp_hooks.subscriptions.subscription import GONE, Subscription
 
 MAX_DEAD_LETTERS = 10_000
-_GIVEN_UP_AT_ONCE = 200  # Each one emits an event, and the transaction must stay short.
+_GIVEN_UP_AT_ONCE = 200  # Each dead letter emits an event, and the transaction must stay short.
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def next_try(subscription: Subscription, delivery: Delivery, outcome: AttemptRes
 
 
 class Finished(NamedTuple):
-    """An attempt that has ended, and whose outcome has yet to be recorded."""
+    """An attempt that has ended, and whose result has yet to be recorded."""
 
     subscription: Subscription
     delivery: Delivery
@@ -65,7 +65,7 @@ class Finished(NamedTuple):
 
 
 class Settlement:
-    """Records the outcomes of attempts: it acknowledges a delivery, schedules a retry, or makes a dead letter."""
+    """Records the results of attempts: acknowledges a delivery, schedules a retry, or makes a dead letter."""
 
     def __init__(self, factory: EventFactory, publish: Publish) -> None:
         self._factory = factory
@@ -75,7 +75,7 @@ class Settlement:
     def settle(self, tx: Tx, worker: str, finished: Sequence[Finished], healthy: Collection[str] = ()) -> set[str]:
         """Record finished attempts. Returns the ids of the subscriptions whose receivers have just recovered.
 
-        A failure needs the lock `QUEUES`. For the `healthy` subscriptions, a success has no outage or breaker to end.
+        Recording a failure needs the lock `QUEUES`. Successes of `healthy` subscriptions skip the breaker's upkeep.
         """
         if not finished:
             return set()
@@ -110,7 +110,7 @@ class Settlement:
         return recovered
 
     def _settle_troubled(self, tx: Tx, worker: str, group: Sequence[Finished]) -> None:
-        """For the attempts of one subscription whose receiver fails, or did until now."""
+        """Update the breaker and schedule retries, for a receiver that is failing or has just recovered."""
         subscription = group[-1].subscription
         is_probing = self._judge_receiver(tx, subscription, group)
         for each in group:
@@ -126,10 +126,10 @@ class Settlement:
             self._publish(tx, [self._factory.built_in(notice, subscription.owner)])
 
     def _judge_receiver(self, tx: Tx, subscription: Subscription, group: Sequence[Finished]) -> bool:
-        """Update the receiver's breaker and outage. Returns whether it has failed and is now only probed."""
+        """Update the receiver's breaker and outage. Returns whether the breaker is open and is sending probes."""
         tests = [each.outcome for each in group if each.delivery.event.type == "ping"]
         if tests and all(outcome.error for outcome in tests) and len(tests) == len(group):
-            return False  # Whoever sent the test sees its failure, and the backlog is none the worse for it.
+            return False  # A failed ping is shown to its sender, and must not count against the breaker.
         if any(not outcome.error for outcome in tests):
             breakers.close(tx, subscription.id)
         outcomes = [each.outcome for each in group]
@@ -149,7 +149,7 @@ class Settlement:
 
     def give_up(self, tx: Tx, subscription: Subscription, delivery: Delivery, error: str) -> None:
         record = subscriptions.get(tx, subscription.id)
-        # Nobody waits for a test, nor for a delivery to a subscription that has ended or was never allowed.
+        # No dead letter is kept for a ping, or for a subscription that has ended or was never allowed.
         is_wanted = delivery.event.type != "ping" and record is not None and not record.awaits_operator
         overflows = record is not None and record.dlq_count >= MAX_DEAD_LETTERS
         if not queue.give_up(tx, delivery, error, to_dlq=is_wanted and not overflows) or not is_wanted:

@@ -1,4 +1,4 @@
-"""Leases due deliveries, runs their attempts, and has the outcomes recorded."""
+"""The delivery loop: leases due deliveries, runs their attempts, and saves the results."""
 
 import asyncio
 import math
@@ -33,7 +33,7 @@ _PAST_REST_SECONDS = 0.005
 
 
 class Worker:
-    """The delivery loop. It leases due deliveries from the queue, sends them, and records their outcomes."""
+    """Leases due deliveries from the queue, sends them, and records the results."""
 
     def __init__(
         self,
@@ -58,13 +58,13 @@ class Worker:
         self._attempts = Tasks()
         self._bell = Bell()
         self._turned = Bell()
-        # Where other processes' commits are reported, a survey only has to find what a dead process left behind.
+        # If the engine reports other processes' commits, polling only has to find what a dead process left behind.
         self._survey_seconds = SURVEY_SECONDS * (2 if database.reports_commits else 1)
         self._survey_at = self._renew_at = 0.0
         self._settle_at = math.inf
         self._rest_seconds = rest_after(0)
         self._paced_until = 0.0
-        """Until then, a rate limit holds back deliveries that `drain` should wait for."""
+        """Until this time, a rate limit holds back deliveries that `drain` should wait for."""
         self._throttle = Throttle()
 
     def wake(self, subscription_ids: Iterable[str]) -> None:
@@ -92,7 +92,7 @@ class Worker:
     async def drain(self) -> None:
         """Wait until nothing is due and nothing is in flight."""
         quiet_surveys = 0
-        while quiet_surveys < 2:  # The last outcome may have queued more, which only the next survey finds.
+        while quiet_surveys < 2:  # The last result may have queued more, which only the next survey finds.
             self.survey_soon()
             await self._turned.wait(self._turned.rings)
             while self._busy():
@@ -140,7 +140,7 @@ class Worker:
             await bell.wait(heard)
             heard = bell.rings
             self._database.changed.ring()
-            # A worker that is sending anyway finds most of that work with its own leases.
+            # A busy worker finds most of that work anyway, the next time it leases.
             if self._leased:
                 self._survey_at = min(self._survey_at, time.time() + SURVEY_SECONDS)
             else:
@@ -149,7 +149,7 @@ class Worker:
 
     @property
     def _linger_seconds(self) -> float:
-        """An outcome waits a little longer than a lane rests, so as to share the next lease's transaction."""
+        """How long to delay saving a result, so that one transaction saves it and leases the next deliveries."""
         return self._rest_seconds + _PAST_REST_SECONDS
 
     def _grants(self, now: float) -> dict[str, int]:
@@ -178,7 +178,7 @@ class Worker:
         if not grants and now < self._settle_at:
             return
         for subscription_id in grants:
-            # The due time is reset before the lease, so that a `wake` during the lease is not overwritten.
+            # The due time is reset before leasing, so that a `wake` during the transaction is not overwritten.
             self._lanes[subscription_id].due_at = math.inf
         finished = self._finished[:]
         transact = self._database.write if any(each.outcome.error for each in finished) else self._database.lease

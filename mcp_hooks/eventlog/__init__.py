@@ -1,1 +1,1 @@
-"""Commits events. One goes through `emitter.py`, `journal.py` and `publisher.py`, which queues its deliveries too."""
+"""Commits events. Each passes `emitter.py`, `journal.py` and then `publisher.py`, which also queues its deliveries."""

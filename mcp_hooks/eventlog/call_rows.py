@@ -1,4 +1,4 @@
-"""Works out the rows of the calls table from events, including those of versions that logged no decision."""
+"""Derives the rows of the calls table from events, including older events that carry no decision."""
 
 import re
 import uuid
@@ -14,7 +14,7 @@ _OUTCOMES = ("tool_result", "tool_error")
 _DECISION_AFTER = {"approval_requested": "waiting", "approval_granted": "approved"}
 _LONGEST_NAME = 256
 
-# An outcome without a conversation is from a version that told of its decision only in the sentence for the model.
+# Older outcome events have no conversation id, and state the decision only in the error text for the model.
 _OLD_DENIAL = re.compile(r"\S+ (is denied by the operator's permissions|did not run: a person denied request)")
 _OLD_WAIT = re.compile(
     r"\S+ (has not run: it needs a person's approval|did not run: (it needs approval|request \w+ expired))"
@@ -23,7 +23,7 @@ _OLD_WAIT = re.compile(
 
 
 def derive(tx: Tx, events: Sequence[Event]) -> tuple[list[CallRow], list[CallRow]]:
-    """The calls that these events add or change, and the stored form of those that they change."""
+    """Returns the rows that these events add or change, and the previously stored versions of the changed rows."""
     steps = [event for event in events if event.type in _OUTCOMES or event.type in _DECISION_AFTER]
     starts = [event for event in events if event.type == "tool_call" and "call_id" in event.data]
     rows = {row.id: row for row in map(_started, starts)}
@@ -56,7 +56,7 @@ def _call_id(event: Event) -> str:
 def _started(event: Event) -> CallRow:
     data = event.data
     conversation = data.get("conversation_id")
-    if conversation is None:  # The nearest thing that older events offer is one client's calls to one process.
+    if conversation is None:  # Older events have none, so group one client's calls to one process.
         origin = ascii((data.get("session_id"), event.owner, data.get("agent_id")))
         conversation = uuid.uuid5(uuid.NAMESPACE_OID, origin)
     caller, tool = _name(event.owner or "local"), _name(data.get("tool", ""))

@@ -14,7 +14,7 @@ from mcp_hooks.redaction.redactor import Redaction
 
 
 class Emitter:
-    """Makes events and hands them to the journal, from any thread. Awaiting a result waits for the commit."""
+    """Makes events and hands them to the journal, from any thread. Await a method's result to wait for the commit."""
 
     def __init__(
         self, catalogue: Catalogue, factory: EventFactory, journal: Journal, settings: CurrentSettings

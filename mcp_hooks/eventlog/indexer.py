@@ -1,4 +1,4 @@
-"""Keeps the calls table and the search index in step with the log, away from the path of any call."""
+"""Keeps the calls table and the search index up to date with the log, without slowing any call."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from mcp_hooks.store.tables import calls, log, queue, search
 from mcp_hooks.store.tables.calls import CallRow, IndexPositions
 
 READER_SECONDS = 3.0
-"""How long a reader indexes before it answers with what there is."""
+"""How long a query spends on indexing before it answers from an incomplete index."""
 _READER_BATCH = 2048
 _BACKGROUND_BATCH = 256
 _BATCH_CHARACTERS = 1_000_000
@@ -26,7 +26,7 @@ _BUSY_SHARE = 1 / 30
 
 @dataclass(frozen=True)
 class _Batch:
-    """What some events add to the indexes. It is worked out in a read, so that the write is short."""
+    """What a batch of events adds to the indexes. It is computed in a read transaction, to keep the write short."""
 
     old: IndexPositions
     new: IndexPositions
@@ -47,7 +47,7 @@ class Indexer:
         """Where the index ended when this process last read or moved it."""
 
     async def take_turn(self) -> None:
-        """The background chore. While calls are busy it does small batches, and leaves the rest for a lull."""
+        """Index new events in the background. Under load, do one small batch and leave the rest for later."""
         positions = await self._database.read(calls.index_positions)
         began, head, is_busy = time.monotonic(), positions.head, self._is_busy(positions.head)
         is_done_by_another = self._left_at not in (None, positions.calls)
@@ -87,7 +87,7 @@ class Indexer:
             if batch.new == batch.old:
                 return batch.old
             self._left_at = batch.new.calls
-            # This lock keeps pruning out, which deletes from the indexes, and lets the workers go on.
+            # The shared lock excludes pruning, which deletes from the indexes, but not the delivery workers.
             return await self._database.write(partial(_save, batch), lock=locks.OWN_DELIVERIES)
 
 

@@ -28,9 +28,9 @@ _BUSY_SECONDS = 0.4
 """A commit that takes longer than this counts as failing."""
 _RETRY_SECONDS = 0.25
 _LOOK_SECONDS = 1
-"""How often an idle process looks for events that a neighbour has spilled."""
+"""How often an idle process looks for events that another process has spilled."""
 _START_SECONDS = 1
-"""How long a start spends on spilled events. The rest are taken in while the process runs."""
+"""How long startup spends on committing spilled events. The rest are committed in the background."""
 _BATCH = 256
 _ENOUGH_TO_COMMIT = 32
 
@@ -122,7 +122,7 @@ class Journal:
         yield from waiter
 
     async def open(self, *, retry_rejected: bool) -> None:
-        """Learn which database this is, and begin to take in what earlier processes have spilled."""
+        """Tie the spill to this database, and begin to commit the events that earlier processes have spilled."""
         self._spill.belong_to((await self._database.read(event_log.state, wait=PATIENT_SECONDS)).log_id)
         if retry_rejected:
             self._spill.retry_rejected()
@@ -169,14 +169,14 @@ class Journal:
                 log.warning("%s kept in %s for the next start.", counted(waiting, "event"), self._spill.folder)
 
     async def watch_spill(self) -> None:
-        """Wake `run` for a neighbour's spilled events. A timeout on its own wait would cost every commit a timer."""
+        """Wake `run` when another process has spilled events. A timeout in `run` would cost every commit a timer."""
         while True:
             await asyncio.sleep(until_beat(_LOOK_SECONDS))
             if self._has_work():
                 self._bell.ring()
 
     def raise_if_lost(self) -> None:
-        """For the end of a process, whose exit code must tell of any event that was stored nowhere."""
+        """Raise if any event was stored nowhere. Call this at shutdown, so that the exit code reports the loss."""
         self._spill_buffer()
         if lost := self._stats.dropped_events + len(self._buffer):
             raise HooksError(f"This process lost {counted(lost, 'event')}, which could be stored nowhere.")
@@ -233,7 +233,7 @@ class Journal:
 
     async def _commit_buffered(self, start: int, batch: list[Event]) -> None:
         def write(tx: Tx) -> None:
-            # A commit that seemed to fail may have succeeded, and a neighbour may have taken in a spilled copy.
+            # A commit that seemed to fail may have succeeded, or another process may have committed a spilled copy.
             is_in_doubt = start < self._maybe_logged_until
             self._publish(tx, event_log.not_logged(tx, batch) if is_in_doubt else batch)
 
@@ -244,7 +244,7 @@ class Journal:
         return 0.05 if self._failing else _BUSY_SECONDS
 
     async def _attempt(self, commit: Callable[[], Awaitable[None]], events: list[Event]) -> bool:
-        """Returns whether the events are done with: committed, or set aside because the database rejects them."""
+        """Try to commit. Returns True if the events were committed, or set aside because the database rejects them."""
         self._writing_since = time.monotonic()
         try:
             await commit()
@@ -279,7 +279,7 @@ class Journal:
         self._throttle.warn("store_unavailable", "", message)
 
     def _check_waiters(self) -> None:
-        """One timer watches the oldest waiter, because a timer for each would cost more than its event's row."""
+        """Spill if the oldest waiter has timed out. All waiters share one timer, which costs more than an insert."""
         self._timer = None
         if not self._waiters:
             return
@@ -296,7 +296,7 @@ class Journal:
         self._release(self._move_to_disk())
 
     def _move_to_disk(self) -> int:
-        """Returns the position up to which it has tried. It may be called from any thread."""
+        """Spill the buffer, from any thread. Returns the position up to which events were spilled or failed to be."""
         with self._lock:
             if self._database.was_replaced:
                 self._spill.log_id = ANY_DATABASE
@@ -312,7 +312,7 @@ class Journal:
             return list(islice(self._buffer, most))
 
     def _remove(self, upto: int) -> None:
-        """Events that were spilled while their commit was under way have left the buffer already."""
+        """Drop buffered events up to this position. Those that were spilled during their commit are gone already."""
         with self._lock:
             while self._removed < upto:
                 self._characters -= len(self._buffer.popleft().text)

@@ -10,7 +10,7 @@ from mcp_hooks.store.tables import arrivals, log, queue
 from mcp_hooks.subscriptions.registry import Registry
 
 AfterCommit = Callable[[Sequence[Event], set[str]], None]
-"""Is given the committed events, and the ids of the subscriptions that have new work."""
+"""A callback that takes the committed events, and the ids of the subscriptions that have new deliveries."""
 
 
 class Publisher:
@@ -30,7 +30,7 @@ class Publisher:
             matches = [snapshot.match(event) for event in events]
             queue.add_matches(tx, events, matches)
         else:
-            # The database makes up for a snapshot that lacks a caller's subscription, but not another config's.
+            # If the snapshot is stale, the database matches callers' subscriptions again, but not those of a config.
             names_other_config = any(event.also_for for event in events)
             snapshot = self._registry.current(tx) if names_other_config else self._registry.recent(tx)
             matches = [snapshot.match(event) for event in events]

@@ -1,4 +1,4 @@
-"""What delivery takes from the config."""
+"""The settings that the event log and the delivery worker take from the config."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

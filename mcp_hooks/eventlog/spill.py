@@ -1,6 +1,6 @@
 """Keeps events on local disk while the database cannot take them.
 
-The processes of one database share a folder, and none of them takes a lock, so a suspended one holds up nobody:
+The processes of one database share a folder. None of them takes a lock, so a suspended process blocks no other:
 
 - A writer appends lines to the one open file, and then checks that the file still has that name. If not, it appends
   them again.
@@ -31,7 +31,7 @@ from mcp_hooks.events.event import Event
 from mcp_hooks.events.models import BUILT_IN
 
 ANY_DATABASE = "any"
-"""Stands for the log's id while there is no open database. The next database in that place takes such events in."""
+"""Replaces the log's id while no database is open. The next database at the same location commits such events."""
 
 _FILE_BYTES = 4 * 1024 * 1024
 """A file is sealed at this size, so that counting a large spill reads only its newest part."""
@@ -75,7 +75,7 @@ class Spill:
     def __init__(self, folder: Path, subscribers: Callable[[], Sequence[str]], must_sync: Callable[[], bool]) -> None:
         self.folder = folder
         self.log_id = ANY_DATABASE
-        """Starts the name of each file, so that events never reach another database in the same place."""
+        """The prefix of each file's name, so that events never reach another database at the same location."""
         self._subscribers = subscribers
         self._must_sync = must_sync
         self._offsets: dict[Path, int] = {}
@@ -93,7 +93,7 @@ class Spill:
         return self._keep(events, self._open_file)
 
     def set_aside(self, event: Event) -> bool:
-        """Keep an event that the database rejects where it holds up no other. Returns whether it is on disk now."""
+        """Move a rejected event to a separate file, where it blocks no others. Returns whether it is on disk now."""
         return self._keep([event], self.rejected_file)
 
     def retry_rejected(self) -> None:
@@ -101,7 +101,7 @@ class Spill:
             self._seal(self.rejected_file)
 
     def count(self) -> int:
-        """How many events wait on disk. Some may count twice while a neighbour is taking them in."""
+        """How many events wait on disk. Some may count twice while another process is committing them."""
         counts = {}
         for file, stat in self._files().items():
             offset = self._offsets.get(file, 0)
@@ -123,7 +123,7 @@ class Spill:
                     return self._read(oldest, most)
                 self._seal(oldest)
             except FileNotFoundError:
-                continue  # A neighbour sealed or finished the file first.
+                continue  # Another process sealed or deleted the file first.
             except OSError as error:
                 self._throttle.warn("spill_unreadable", "", f"{self.folder} cannot be read: {error.strerror}.")
                 break
@@ -173,7 +173,7 @@ class Spill:
                     files[file] = file.stat()
                 except FileNotFoundError:
                     if not file.is_symlink():
-                        return self._files()  # A neighbour has just sealed the file, so it has another name now.
+                        return self._files()  # Another process has just sealed the file, which renames it.
                 except OSError:
                     continue
         return files
@@ -265,7 +265,7 @@ def _decode(text: bytes) -> Event | None:
 
 
 def _project_by_folder(event: Event) -> str | None:
-    """For an event that was spilled by a release that knew no projects."""
+    """Derive the project from the event's `cwd`, for a spill line that has no `project` field."""
     is_shared = event.type in BUILT_IN and BUILT_IN[event.type].shared
     with suppress(ValueError, RecursionError, AttributeError):
         if not is_shared and isinstance(cwd := event.data.get("cwd"), str):

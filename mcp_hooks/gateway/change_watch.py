@@ -15,7 +15,7 @@ from mcp_hooks.gateway.upstream import Upstream
 from mcp_hooks.operations.tool_changes import ToolChanges, digest_of
 
 _LOOK_SECONDS = 0.5
-_LISTING_SECONDS = 10  # How long a call waits for a listing that its server still owes.
+_LISTING_SECONDS = 10  # How long a call waits for its server's up-to-date listing.
 _RULE = "on_tool_change"
 _CHANGED = Decision("deny", _RULE, "The tool is new or has changed, and the operator must accept it first.")
 _UNLISTED = Decision("deny", _RULE, "Its server does not list the tool, so the operator cannot have accepted it.")
@@ -24,7 +24,7 @@ _NOT_COMPARED = Decision("deny", _RULE, "It cannot be told yet whether the tool 
 
 @dataclass
 class _Findings:
-    """What the database has said about one upstream's tools."""
+    """The last listing of one upstream that was compared with the database, and its accepted definitions."""
 
     compared: Listing | None = None
     accepted: dict[str, Json] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class _Findings:
 
 
 class ChangeWatch:
-    """Compares every listing of tools. A definition is withheld unless it is known to be accepted."""
+    """Compares each tool listing with the stored definitions. Under "hide", it withholds all but accepted ones."""
 
     def __init__(self, directory: Directory, config: LiveConfig, changes: ToolChanges) -> None:
         self._directory = directory
@@ -56,7 +56,7 @@ class ChangeWatch:
         return self.hides and not (definition and self._findings_of(upstream).accepted.get(tool) == definition)
 
     def note_left_out(self, upstream: Upstream, tool: str) -> None:
-        """A client got a listing without this tool, so clients are told when the tool turns out to be accepted."""
+        """Record that a listing omitted this tool, so that clients are notified once the tool is accepted."""
         self._left_out.setdefault(upstream, set()).add(tool)
 
     async def run(self) -> None:
@@ -72,7 +72,7 @@ class ChangeWatch:
         return all(await asyncio.gather(*map(self._catch_up_with, self._directory.upstreams)))
 
     async def objection(self, upstream: Upstream, tool: str, decided_on: Json) -> Decision | None:
-        """Why a call may not run, judging both the definition that its rules saw and the one listed by now."""
+        """A denial if the call may not run. Both the definition that the rules saw and the current one are checked."""
         if not self.hides:
             return None
         # A server that has restarted, or has announced a change, may be about to list something else.
@@ -131,7 +131,7 @@ class ChangeWatch:
         return {name: tool for name, tool in listing.items.items() if self.withholds(upstream, name, tool)}
 
     def _origin(self, upstream: Upstream) -> str:
-        """A configured server keeps its history through edits. Unrelated wrapped servers may share a default name."""
+        """The key of a server's history: its name, plus under `wrap` its command or URL, as default names collide."""
         entry = upstream.entry
         return digest_of(
             [upstream.name, entry.command, entry.args, entry.url] if self._directory.wrapped else upstream.name

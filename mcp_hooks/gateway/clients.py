@@ -1,4 +1,4 @@
-"""The clients in front of the gateway, and what is sent to them unasked."""
+"""The clients of the gateway, and the notifications that are sent to them."""
 
 import asyncio
 from collections import deque

@@ -27,7 +27,7 @@ _SHORTEST_REFRESH_SECONDS = 0.2
 
 
 class Directory:
-    """The upstreams, and what they offer under which names. Under `wrap` there is one, which keeps its names."""
+    """The upstreams, and what they offer under which names. Under `wrap`, the single upstream's names are kept."""
 
     def __init__(
         self, servers: Mapping[str, ServerEntry], config: LiveConfig, emitter: Emitter, clients: Clients, *, wrap: bool
@@ -120,7 +120,7 @@ class Directory:
         return self.offers[kind]
 
     async def find(self, kind: Kind, name: str) -> Offer | None:
-        """Find a name in the live listings, waiting for its server if the name is only remembered."""
+        """Find a name in the live listings. If it is known only from an earlier run, wait for its server."""
         while (offer := await self._find_offered(kind, name)) and offer.upstream.listings[kind].remembered:
             upstream = offer.upstream
             await upstream.wait_for_live(kind)

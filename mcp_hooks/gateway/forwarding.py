@@ -42,7 +42,7 @@ class _Parked:
 
     forwarded: ForwardedRequest
     owner: tuple[str, Any]
-    """The method, and the tool call, prompt or resource, of the only request that may resume it."""
+    """The method and the call id, prompt name or URI. Only a request with the same two may resume this one."""
     work: "asyncio.Task[Json | MCPError]"
     timer: asyncio.TimerHandle | None = None
 

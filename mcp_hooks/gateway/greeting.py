@@ -21,7 +21,7 @@ _CARRIED = {
 }
 
 READ_BY_ALL_BYTES = 2048
-"""Claude Code drops whatever follows."""
+"""Claude Code drops the part of a server's instructions that lies beyond this size."""
 _GAP = "\n\n"
 
 

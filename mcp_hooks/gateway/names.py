@@ -1,4 +1,4 @@
-"""The names under which upstreams' tools, prompts and resources are offered, and the way back."""
+"""Assigns the public names of upstreams' tools, prompts and resources, and maps each back to its upstream."""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress

@@ -84,7 +84,7 @@ class Proxy:
         await self._changes.run()
 
     async def announce_tools(self) -> None:
-        self.directory.changed.ring()  # The watch on changes may have tools to withhold now.
+        self.directory.changed.ring()  # `ChangeWatch` may have tools to withhold now.
         self.directory.announce(TOOLS)
 
     async def resolve(self, ctx: Context, name: str, is_hidden: Callable[[str], bool]) -> UpstreamRoute:
@@ -102,7 +102,7 @@ class Proxy:
     def route_of_listed(self, tool: Json) -> Route:
         if offer := self.directory.offers[TOOLS].get(tool["name"]):
             return offer.route
-        # A wrapped server that declares no tools answers `tools/list` itself, and its calls have such a route.
+        # A wrapped server that declares no tools answers `tools/list` itself, so its tools have no offer.
         return Route(
             source="unknown", server=self._wrapped.name if self._wrapped else None, name_at_server=tool["name"]
         )
@@ -143,7 +143,7 @@ class Proxy:
         return self._hello
 
     def introduce(self, ctx: Context) -> bool:
-        """The children start at once, but their handshakes wait for the first client's, to pass on what it says.
+        """Release the upstreams' handshakes, which wait for the first client's so as to pass on its capabilities.
 
         Returns whether a client has introduced itself yet.
         """
@@ -153,7 +153,7 @@ class Proxy:
             self._introduced.set()
             self.directory.start_clock()
         elif ctx.method == "initialize" and self._hello.modern and not self.clients.shared:
-            # The client probed with `server/discover` and then chose the handshake, so the upstreams meet it again.
+            # The client probed with `server/discover` and then chose the legacy era, so redo the upstream handshakes.
             self._hello = greeting.hello_for(ctx, shared=False, wrap=bool(self._wrapped))
             for upstream in self.directory.upstreams:
                 upstream.greet_again()

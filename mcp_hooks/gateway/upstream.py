@@ -42,7 +42,7 @@ _DRAIN_SECONDS = 5  # How long an expired session's open requests may take to ge
 
 
 class Reservations:
-    """Counts the calls that are routed to an upstream. It keeps running for them, even if a config edit replaces it."""
+    """Counts the calls routed to an upstream, which keeps running for them even if a config edit replaces it."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -68,7 +68,7 @@ class Upstream:
         *,
         wrap: bool,
     ) -> None:
-        """`on_listing` is told when what the upstream offers may have changed, and whether to tell the clients."""
+        """`on_listing` is called when a listing may have changed, with its kind and whether to notify the clients."""
         self.name = name
         self.prefix = entry.prefix_for(name)
         self.link: Link | None = None
@@ -106,7 +106,7 @@ class Upstream:
         self._throttle = Throttle(300)
         self._login: Login | None = None
         self._lacks_token = False
-        """Whether `failure` is about the login. It then names the server, and says what to do."""
+        """Whether `failure` is about the login. Such a message already names the server, and says what to do."""
 
     async def run(self, hello: Callable[[], Awaitable[Hello]], logins: Logins) -> None:
         pause, reason = _FIRST_PAUSE, "started"
@@ -199,7 +199,7 @@ class Upstream:
         return self.link
 
     async def request(self, link: Link, method: str, params: Json, **options: Any) -> Json:
-        """Send a client's request. It is repeated, once, only after a 404 for its session, when it cannot have run."""
+        """Send a client's request. Retry once only if its session has expired (404), as it then cannot have run."""
         with suppress(SessionNotFoundError):
             if not link.expired.is_set():
                 return await self._request_once(link, method, params, **options)
@@ -332,7 +332,7 @@ class Upstream:
                 await link.expired.wait()
             if quiet.cancelled_caught and link.over_http and not (await link.is_alive() or link.expired.is_set()):
                 raise HooksError("It no longer answers on this connection.")
-        # Each open request needs its own 404 to be repeated.
+        # Let each open request get its own 404, which proves that it is safe to retry.
         with anyio.move_on_after(_DRAIN_SECONDS):
             while link.open_requests:
                 await asyncio.sleep(0.02)

@@ -70,7 +70,7 @@ class Connections:
         Nothing is sent after the Unix time `send_by`. Raises AddressRefused or NetworkFault.
         """
         settings, now = self._settings(), time.monotonic()
-        # After an edit of the proxy or the authorities, requests take new pools, and the old ones close when idle.
+        # An edit of the proxy or the CAs changes the key, so requests get new pools and the old ones close when idle.
         key = (str(url), trusted, loopback, settings.network)
         if (entry := self._entries.get(key)) is None:
             # aiohttp is imported late, because it would add a fifth to the time before the server's first answer.

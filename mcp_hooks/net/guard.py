@@ -40,7 +40,7 @@ class Target(NamedTuple):
 
 
 def bypasses_proxy(host: str) -> bool:
-    """The proxy's loopback is another machine's, so loopback is always reached directly."""
+    """Loopback is always reached directly, because through the proxy it would mean the proxy's own machine."""
     return is_loopback_host(host)
 
 
@@ -187,7 +187,7 @@ async def choose_targets(guard: Guard, url: httpx2.URL, *, trusted: bool, has_pr
 
 
 async def _operators_targets(guard: Guard, url: httpx2.URL) -> list[Target]:
-    """The proxy gets the name, because its rules go by names and it may be alone in resolving them.
+    """Give the proxy the host name, because its rules match on names and it may be the only one to resolve them.
 
     The look-up here only finds the names that lead to loopback, or to an address that is never allowed.
     """

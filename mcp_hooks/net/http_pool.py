@@ -48,7 +48,7 @@ class Response(NamedTuple):
 
 
 class _Way(NamedTuple):
-    """What all requests to one target have in common."""
+    """The parts of a request that are the same for every request to one target."""
 
     address: aiohttp.ClientRequest
     """A request that is never sent. It tells the connector where to connect, and how."""
@@ -69,7 +69,7 @@ class Pool:
         needs_tls = any(each and each.scheme == "https" for each in (url, network.proxy))
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4, ssl=network.tls if needs_tls else True)
         self._ways: dict[Target, _Way] = {}
-        """A target that has failed comes last."""
+        """The targets in the order to try them. A target that has failed moves to the end."""
         self._headers = CIMultiDict(
             {
                 "Host": url.netloc.decode(),
@@ -153,7 +153,7 @@ class Pool:
         all_headers.update({**headers, **way.login, "Content-Length": str(len(body))})
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(way.request_line, all_headers)
-        if time.time() > send_by:  # The head is only buffered so far, so this is the last moment to hold back.
+        if time.time() > send_by:  # The headers are only buffered so far, so nothing has been sent yet.
             raise NetworkFault("the process was held up for too long before it could send the request")
         await writer.write(body, drain=False)  # A receiver may refuse a large body before it has read it.
         head, content = await protocol.read()

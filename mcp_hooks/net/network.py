@@ -1,4 +1,4 @@
-"""What a company's network asks of outgoing requests: a proxy, and certificate authorities of its own."""
+"""Settings for outgoing requests on a corporate network: an HTTP proxy, and extra certificate authorities."""
 
 import base64
 import ssl
@@ -10,7 +10,7 @@ import httpx2
 
 @dataclass(frozen=True)
 class Network:
-    """The way out, as the config gives it. Connections are kept across a reload that leaves it equal."""
+    """The config's proxy and CA settings. Connections survive a reload that leaves them unchanged."""
 
     proxy: httpx2.URL | None = field(default=None, repr=False)
     """The proxy's URL, with its credentials."""

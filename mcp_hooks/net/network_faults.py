@@ -14,7 +14,7 @@ class NetworkFault(Exception):
 
 
 def proxy_refusal(status: int) -> str:
-    """Only the status is told. The proxy's own words may repeat the URL or the credentials."""
+    """Describe a refusal by its status alone, because the proxy's reply may repeat the URL or the credentials."""
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.PROXY_AUTHENTICATION_REQUIRED):
         return f"the proxy refused the request (HTTP {status}); check the user and password in delivery.proxy"
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:

@@ -1,4 +1,4 @@
-"""Hands one connection's messages to an SDK server, in the era that its first request other than a probe chooses."""
+"""Passes a connection's messages to an SDK server. The first request that is not a probe fixes the era."""
 
 from typing import Any
 
@@ -20,8 +20,8 @@ from mcp_hooks.protocol.tool_messages import NO_ID
 
 
 class EitherEra:
-    """One connection to an SDK server. A tool call that is refused for its era never reaches the server's middleware,
-    so `on_rejected_call` is told of it."""
+    """One connection to an SDK server. A tool call of the wrong era is refused before the server's middleware,
+    so it is reported to `on_rejected_call` instead."""
 
     def __init__(self, server: Server[Any], client: Outbound, on_rejected_call: OnRejected) -> None:
         self._server = server

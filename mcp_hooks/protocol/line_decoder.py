@@ -17,13 +17,13 @@ class Line(NamedTuple):
 
     text: bytes
     end: bytes | None
-    """Of a line over the limit, `text` is only the start, and this is the end."""
+    """For a line over the limit, `text` holds only its first bytes, and `end` its last bytes."""
     message: Any
     is_json: bool
 
 
 class LineDecoder:
-    """With `may_overtake`, a request can pass a large line. Nothing else can: it may be that line's cancellation."""
+    """Decodes lines. With `may_overtake`, only requests pass a large line, as a cancellation must stay behind it."""
 
     def __init__(self, reader: asyncio.StreamReader, limit: int, *, may_overtake: bool) -> None:
         self._reader = reader

@@ -68,7 +68,7 @@ class Lines:
     """Reads and writes JSON-RPC messages, one to a line. `on_noise` is given the lines that are not JSON-RPC.
 
     With `to_upstream`, the other end is a server. It may print anything, so an array is a batch only if it has a
-    message in it, and nothing waits for it once it has stopped reading.
+    message in it, and messages for the server are dropped once it has stopped reading.
     """
 
     def __init__(
@@ -157,7 +157,7 @@ class Lines:
             self.write(message)
 
     async def wait_for_room(self) -> bool:
-        """Returns False if the other end is an upstream that has stopped reading, for which too much waits."""
+        """Wait for room in the outbox. Returns False if it is full because an upstream has stopped reading."""
         if self._to_upstream:
             return await self.outbox.wait_for_room()
         await self.outbox.wait_while_behind()
@@ -178,7 +178,7 @@ class Lines:
         method_at = request.data.rfind(_METHOD_KEY)
         if request.written > method_at:
             return False
-        # Half a line would crash some servers, so the request is finished, as one that does nothing.
+        # Half a line would crash some servers, so the request is completed as a harmless `ping`.
         self.outbox.replace_end(request, method_at, _METHOD_KEY + b'"ping"}\n')
         return True
 

@@ -1,4 +1,4 @@
-"""Names that differ for us, but that a server behind us may take for the same.
+"""Detects names that differ for mcp-hooks, but that an upstream server may treat as the same.
 
 Go's JSON decoder matches keys in any letter case, with Unicode folding, and C libraries stop reading at a NUL. If such
 a name passed, we would check one thing and the server would do another.

@@ -1,4 +1,4 @@
-"""The lines that wait for the other end of a connection to read them."""
+"""The write buffer of a connection: lines that the other end has yet to read."""
 
 import asyncio
 import math
@@ -26,7 +26,7 @@ class Outgoing:
 
 
 class Outbox:
-    """Writes lines in order, at once if there is room. Those who add lines keep it bounded, by its properties.
+    """Writes lines in order, at once if there is room. Callers must apply backpressure: see `is_behind`, `is_full`.
 
     `on_stall` is called when lines wait and the other end has stopped reading.
     """
@@ -44,7 +44,7 @@ class Outbox:
 
     @property
     def is_behind(self) -> bool:
-        """Whether so much waits that no work should start which would add to it."""
+        """Whether so much is buffered that no new work should start."""
         return self._bytes >= _BEHIND_BYTES or len(self._lines) >= _FULL_LINES
 
     @property
@@ -96,7 +96,7 @@ class Outbox:
             await self.changed.wait(self.changed.rings)
 
     async def close(self) -> None:
-        """Drop what waits. The writer is not used again, so its descriptor may then be closed."""
+        """Drop the buffered lines. The writer is not used again, so its descriptor may then be closed."""
         self._discard()
         if flushing := self._flushing:
             flushing.cancel()
@@ -124,7 +124,7 @@ class Outbox:
             if line.written < len(line.data):
                 return
             self._lines.popleft()
-            line.data = b""  # A request keeps its `Outgoing` until it is answered.
+            line.data = b""  # Free the bytes, since a request keeps its `Outgoing` until it is answered.
 
     async def _flush(self) -> None:
         try:

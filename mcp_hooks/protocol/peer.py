@@ -1,6 +1,6 @@
 """The SDK's `Dispatcher` for one end of a pipe, on plain dicts and asyncio tasks.
 
-The SDK's own passes each message through several streams and cancel scopes, which was a third of the cost of a call.
+The SDK's dispatcher passes each message through several streams and cancel scopes, a third of the cost of a call.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ def _message(method: str, params: Params) -> Json:
 
 
 class _Inbound:
-    """The SDK's `DispatchContext`: what a handler has of the message that it serves."""
+    """Implements the SDK's `DispatchContext`: a handler's view of the message that it serves."""
 
     transport = TransportContext(kind="jsonrpc", can_send_request=True)
     can_send_request = True
@@ -78,7 +78,7 @@ class _Inbound:
 
 @dataclass(frozen=True)
 class _Handlers:
-    """What serves the other end's messages, and the tasks in which it does."""
+    """The callbacks that serve incoming messages, and the tasks in which they run."""
 
     on_request: OnRequest
     on_notify: OnNotify
@@ -90,7 +90,7 @@ class Peer:
     """One end of a JSON-RPC connection over lines. It sends requests, and serves those of the other end."""
 
     def __init__(self, lines: Lines, name: str) -> None:
-        """`name` is what an error calls the other end, at the start of a sentence."""
+        """`name` identifies the other end in error messages, at the start of a sentence."""
         self._lines = lines
         self._name = name
         self._limiter = RequestLimiter(lines.outbox)

@@ -81,7 +81,7 @@ if sys.platform == "linux":
 else:
 
     def _has_unread_bytes(descriptor: int) -> bool:
-        """Only Linux is known to tell a pipe's writer."""
+        """Only Linux is known to tell a pipe's writer how many bytes are unread."""
         return False
 
 

@@ -1,4 +1,4 @@
-"""Decides when the messages that one connection has received may start to be served."""
+"""Limits how many of one connection's incoming messages are served at once, and applies backpressure."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ _TOO_MANY = "This request did not run: the connection already has 4,096 requests
 
 @dataclass(eq=False, slots=True)
 class Ticket:
-    """One message's claim to be served. `size` is in bytes."""
+    """One message's place in the limiter. `size` is in bytes."""
 
     size: int
 
@@ -31,8 +31,8 @@ class Ticket:
 class RequestLimiter:
     """Starts messages in the order that they came, and none while the other end is not reading the answers.
 
-    Only a few start at once, so that few have run by the time that the answers pile up. A request stops counting as
-    one of those few after a moment, so that streams, slow tools and calls that wait for a person hold up no other.
+    Only `_MAX_FRESH` start at once, so that little work is done before unread answers are noticed. A request counts
+    towards that only for `_FRESH_SECONDS`, so that streams, slow tools and approvals block no other request.
     """
 
     def __init__(self, outbox: Outbox) -> None:
@@ -53,7 +53,7 @@ class RequestLimiter:
         return self._waiting > 0 and not self._outbox.is_behind
 
     async def wait_for_room(self) -> None:
-        """Wait before reading on. Until the queue is full, cancellations and answers behind it are still read."""
+        """Wait while the queue is full. Until then reading goes on, so that cancellations and answers still arrive."""
         while self._waiting >= _MAX_WAITING or self._waiting_bytes >= _MAX_WAITING_BYTES:
             await self._stopped_waiting.wait(self._stopped_waiting.rings)
 

@@ -61,7 +61,7 @@ async def end_session(manager: StreamableHTTPSessionManager, session_id: str) ->
 def replace_http_json(read: Callable[[bytes], Any], write: Callable[[JSONRPCMessage], bytes]) -> None:
     """Make the SDK's HTTP server transports of both eras read and write JSON with these functions.
 
-    The SDK has no setting for this. The change holds for the whole process, so `attach` must not make it in a host's.
+    The SDK has no setting for this. The patch affects the whole process, so `attach` must not apply it to a host.
     """
 
     def legacy_event(transport: object, event: streamable_http.EventMessage) -> dict[str, str]:
@@ -92,7 +92,7 @@ def replace_http_json(read: Callable[[bytes], Any], write: Callable[[JSONRPCMess
 
 
 class LifespanStarter(NamedTuple):
-    """What can be told of the transport that is entering a server's lifespan."""
+    """What the call stack reveals about the transport that is entering a server's lifespan."""
 
     session_manager: StreamableHTTPSessionManager | None
     in_http_request: bool

@@ -1,4 +1,4 @@
-"""What can still be told of a message that is too large, too deep or too malformed to be served."""
+"""Extracts what it can from a message that is too large, too deep or too malformed to be served."""
 
 import json
 import re
@@ -38,7 +38,7 @@ def attempted_tool_call(start: bytes, end: bytes) -> Json | None:
     params = tool_call_params(message)
     if params is None:
         return None
-    # The cut may have split a secret, which redaction would then not know, so only a whole name is kept.
+    # Truncation may have split a secret, which redaction would then miss, so keep only a complete tool name.
     return params if is_whole else {"name": params.get("name") if list(params)[-1:] != ["name"] else None}
 
 

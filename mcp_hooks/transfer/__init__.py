@@ -1,1 +1,1 @@
-"""Takes the log elsewhere: what the commands `export` and `db` do."""
+"""Exports, backs up, copies and prunes the database, for the commands `export` and `db`."""

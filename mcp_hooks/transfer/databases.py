@@ -20,7 +20,7 @@ from mcp_hooks.transfer import key_advice, places, source
 
 Count = Callable[[], Awaitable[int]]
 Follow = Callable[[str, Count, Count], AbstractAsyncContextManager[object]]
-"""Shows progress, given a description and ways to ask how much there is to do and how much is done."""
+"""Shows progress, given a description and two callbacks that return the total and the amount done."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _warn_if_in_use(database: BulkConnection, copied_upto: int) -> None:
 
 
 async def prune(config: Config, follow: Follow) -> int:
-    """Delete the history that is past `delivery.retention_days`. Returns how many events went."""
+    """Delete the history that is past `delivery.retention_days`. Returns how many events were deleted."""
     age = config.settings.delivery.retention_days * 86400
     async with Runtime(config).open(check_key=config.secret_key is not None) as runtime:
         read = runtime.database.read

@@ -30,7 +30,7 @@ def for_copy(config: Config, source: BulkConnection, target: Path | str) -> str:
 
 
 def _doubt(source: BulkConnection, key: Path | str) -> str:
-    """A command that is run without the variable makes a key file, which the servers may never have used."""
+    """A caveat if the key file is a guess: a command run without the variable creates one that servers may not use."""
     is_a_guess = isinstance(key, Path) and source.identity().key_check is None
     return f" If the servers were given {_VARIABLE}, that is the key instead." if is_a_guess else ""
 

@@ -1,4 +1,4 @@
-"""Checks where an export, a backup or a copy is to go, and lets a file appear there only when it is whole."""
+"""Validates the destination of an export, a backup or a copy, and creates its file atomically."""
 
 import os
 import re
@@ -53,7 +53,7 @@ def refuse_to_overwrite(path: Path) -> None:
 
 @contextmanager
 def draft_of(path: Path, *, replace: bool) -> Iterator[Path]:
-    """An empty file that only this user can read. If the block ends well, the file is flushed and takes the name."""
+    """Yield an empty file that only this user can read. On success, it is flushed and moved to `path`."""
     # The draft has a folder of its own, so that SQLite's journal is removed with it.
     with _file_errors(path), tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=path.parent) as folder:
         draft = Path(folder, "draft")

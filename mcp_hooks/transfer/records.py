@@ -1,4 +1,4 @@
-"""The columns of an export. They are named one by one, so a column that the store gains is never exported unseen."""
+"""The columns of an export. They are listed explicitly, so a new column in the store is never exported by accident."""
 
 from typing import Any
 

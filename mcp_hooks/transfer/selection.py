@@ -15,7 +15,7 @@ from mcp_hooks.store.tables.approvals import Approval
 from mcp_hooks.store.tables.calls import CallFilter, CallRow
 
 _EVENTS_A_PAGE = 32
-"""Memory must stay small even if every event is at the size limit. So each also leaves its page when it is used."""
+"""Small, since every event may be at the size limit. Events are also popped from a page as they are used."""
 _ROWS_A_PAGE = 1000
 
 
@@ -108,7 +108,7 @@ class Selection:
         )
 
     def _begin_walk(self, description: str) -> Advance:
-        """Begin a step along the log. What this returns takes the position that has been reached."""
+        """Begin a progress step over the log. Returns a callback that takes the position reached."""
         first = log.window_end(self._tx, self._after, self._upto + 1, 1) or self._upto
         advance, reported = self._progress(description, self._upto - first), first
 

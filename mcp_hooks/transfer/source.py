@@ -1,4 +1,4 @@
-"""Opens the config's database for reading it whole, and first brings in what is still on its way there."""
+"""Opens the config's database for bulk reading, and first commits spilled events and updates the indexes."""
 
 import asyncio
 from collections.abc import Iterator
@@ -65,7 +65,7 @@ def upgrade(config: Config, source: BulkConnection) -> None:
 
 
 def index_calls(config: Config, source: BulkConnection, progress: Progress) -> None:
-    """Make the calls reflect every event that is logged by now, however long that takes."""
+    """Bring the calls table up to date with the log, however long that takes."""
     start = calls.index_positions(source.tx)
 
     async def index() -> None:

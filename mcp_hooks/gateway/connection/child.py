@@ -1,4 +1,4 @@
-"""An upstream server's process. Neither it nor anything that it starts outlives its connection."""
+"""Runs an upstream server as a child process. The process and its descendants end with the connection."""
 
 import asyncio
 import os

@@ -153,7 +153,7 @@ class Link:
         return not self.scope.cancel_called
 
     def drop(self) -> None:
-        """End a dead connection. An expired one is left to its upstream, which first lets open requests finish."""
+        """End a dead connection. An expired one is closed by `Upstream`, which first lets open requests finish."""
         if not self.expired.is_set():
             self.scope.cancel()
 

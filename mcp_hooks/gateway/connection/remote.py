@@ -60,7 +60,7 @@ class Remote:
 
     @property
     def may_speak_only_sse(self) -> bool:
-        """Whether the last POST was refused as a server of the older transport would refuse it."""
+        """Whether the last POST was refused with a status that suggests a server which speaks only SSE."""
         return not self.sse and self._client.refusal in _NOT_STREAMABLE
 
     def failure_details(self) -> str:
@@ -89,7 +89,7 @@ class Remote:
 
 
 class _Client(httpx2.AsyncClient):
-    """Turns a failed POST into its own request's error. The SDK would hide the status, or end an SSE connection."""
+    """Turns a failed POST into an error of that request. The SDK would hide the status, or end an SSE connection."""
 
     def __init__(self, name: str, entry: ServerEntry, login: Login | None, *, sse: bool) -> None:
         # No read timeout and no cap on connections: how long a call may take is the client's business.
@@ -121,7 +121,7 @@ class _Client(httpx2.AsyncClient):
         return " Check its `headers`." if status in (401, 403) else ""
 
     async def _send_with_token(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
-        """Send a request, with the login's token if there is one. A refused request has not run, so it is repeated."""
+        """Send a request, with the login's token if any. After a refusal, it is repeated if a token has appeared."""
         if self._login is None:
             return await super().send(request, **options)
         try:

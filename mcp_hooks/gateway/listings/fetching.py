@@ -1,4 +1,4 @@
-"""Fetches what an upstream offers: every page, and only what a client can take."""
+"""Fetches an upstream's listings, following pagination, and repairs or drops entries that clients would refuse."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class Listing:
     remembered: bool = False
     """True for a listing of an earlier run. It is shown to clients, but no call is decided on it."""
     is_live: bool = False
-    """True for what the server itself has said in this run."""
+    """True for a listing that the server has returned in this run."""
 
 
 async def fetch(link: Link, kind: Kind, warn: Callable[[str], None], *, portable: bool) -> Listing:

@@ -1,4 +1,4 @@
-"""Keeps one upstream's listings, and fetches them again when they may have changed."""
+"""Caches one upstream's listings, and fetches them again when they may have changed."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
@@ -70,7 +70,7 @@ class KeptListings(Mapping[Kind, Listing]):
         self._changed.ring()
 
     def drop_remembered(self) -> None:
-        """For the kinds that the upstream has failed to list, on which no call could be decided."""
+        """Clear the listings of an earlier run that the upstream failed to replace, as no call can rely on them."""
         for kind, listing in self._by_kind.items():
             if listing.remembered:
                 self.take(kind, Listing(), announce=True)
@@ -115,6 +115,6 @@ class KeptListings(Mapping[Kind, Listing]):
 
     def _take_fetched(self, link: Link, kind: Kind, listing: Listing, announce: bool) -> None:
         if kind is TOOLS:
-            # A fetch that has a successor may have been answered before the server announced its change.
+            # If a newer fetch is queued, this answer may predate the change that the server announced.
             self._tools_listed_on = link if self._refreshing[kind] is asyncio.current_task() else None
         self.take(kind, listing, announce=announce)

@@ -17,7 +17,7 @@ _RETRY_SECONDS = 5
 
 
 class RememberedListings:
-    """Saves what each upstream lists, and gives it back to an upstream with the same name and entry."""
+    """Saves each upstream's listings, and restores them at a later start if its name and entry are unchanged."""
 
     def __init__(self, directory: Directory, database: Database, vault: Vault) -> None:
         self._directory = directory

@@ -1,6 +1,6 @@
 """Repairs a tool's JSON Schema. A strict client refuses a whole listing for one fault in one schema.
 
-A keyword whose meaning is plain is rewritten, and any other faulty keyword is dropped. The upstream still checks its
+A faulty keyword is rewritten if its intent is clear, and dropped otherwise. The upstream still checks its
 own arguments. A validator could only say that a schema is faulty, and would have to be imported at every start.
 """
 

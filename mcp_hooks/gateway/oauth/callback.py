@@ -1,4 +1,4 @@
-"""Receives the address that a provider sends a browser back to: on a loopback port, or pasted by the person."""
+"""Receives the OAuth redirect URL: on a loopback port, or pasted by the user."""
 
 import asyncio
 import os
@@ -16,13 +16,13 @@ _HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Co
 
 
 class Callback:
-    """Waits for the one address that belongs to this login, from whichever source brings it first."""
+    """Waits for this login's redirect URL, from the browser or from a paste, whichever comes first."""
 
     def __init__(self, redirect_uri: str) -> None:
         self.redirect_uri = redirect_uri
         self.is_listening = False
         self.state: str | None = None
-        """The `state` of this login. Addresses without it are turned away, and the wait goes on."""
+        """The OAuth `state` of this login. A URL without it is rejected, and the wait goes on."""
         self.address: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     def offer(self, address: str) -> bool:
@@ -50,7 +50,7 @@ class Callback:
 
 @asynccontextmanager
 async def listening(oauth: OAuth) -> AsyncIterator[Callback]:
-    """Listen at the redirect URI, if that is a loopback one. Any other can only be pasted."""
+    """Listen at the redirect URI if it is on loopback. Otherwise the user has to paste the URL."""
     callback = Callback(_redirect_uri(oauth))
     url = urlsplit(callback.redirect_uri)
     if url.scheme != "http" or not is_loopback_host(url.hostname or ""):

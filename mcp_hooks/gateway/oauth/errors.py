@@ -8,7 +8,7 @@ class LoginError(HooksError):
 
 
 class LoginNeeded(LoginError):
-    """Only a person's login can cure the refusal."""
+    """The request can succeed only after a person logs in."""
 
     def __init__(self, reason: str, challenge: dict[str, str] | None, *, ends_login: bool) -> None:
         super().__init__(reason)

@@ -43,7 +43,7 @@ class Login:
         self._logins = logins
         self._state = LoginState()
         self._stamp: str | None = None
-        """The stamp of the login with which this connection was made."""
+        """Identifies the login with which this connection was made, to detect a later login or logout."""
         self._is_connected = False
         self._auth: StoredAuth | None = None
         self._noted: tuple[Wanted | None, float] = (None, 0)
@@ -75,7 +75,7 @@ class Login:
         self._is_connected = False
 
     def auth(self) -> "httpx2.Auth | None":
-        """What adds the token to a request, or None while there is no login."""
+        """The httpx2 auth that adds the token to a request, or None while there is no login."""
         if not (self._state.has_tokens or self._entry.has_client_credentials):
             return None
         if self._auth is None:
@@ -136,7 +136,7 @@ class Login:
                 self._noted = wanted, time.monotonic() + _NOTE_AGAIN_SECONDS
 
     async def _read_state(self) -> None:
-        with suppress(StoreError):  # While the database is away, what was last read stays in force.
+        with suppress(StoreError):  # During a database outage, keep the state that was last read.
             state = await self._logins.state(self._url)
             if state.stamp != self._state.stamp:  # A new login may be with another provider.
                 self._auth = None

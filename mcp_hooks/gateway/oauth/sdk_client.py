@@ -37,7 +37,7 @@ _USER = "operator"  # All callers share one login.
 _ISSUER = "issuer"
 _GOOGLE = "https://accounts.google.com"
 _GOOGLES_OFFLINE_ACCESS = {"access_type": "offline", "prompt": "consent"}
-"""Google knows no scope `offline_access`. It gives a refresh token for the first, and another one for the second."""
+"""Google has no `offline_access` scope. `access_type` asks for a refresh token, and `prompt` for one on every login."""
 _TOKEN_SECONDS = 15
 _CURES = {
     "insecure_server_url": "OAuth needs https, except on loopback.",
@@ -57,12 +57,12 @@ _WHY_NEEDED = {
 # The SDK's advice names its own classes and arguments, which mean nothing to our users.
 _SDK_ADVICE = re.compile(r"\. [^.]*\b(ServerSettings|allow_insecure_http|resource=).*")
 
-# The SDK warns at every request while a provider is away, and each failure that matters is raised too.
+# The SDK warns at every request while a provider is down, and each failure that matters is raised too.
 logging.getLogger("mcp.client.oauth").setLevel(logging.ERROR)
 
 
 class _Store:
-    """The SDK's `OAuthStore`, on one server's parts in the database."""
+    """Implements the SDK's `OAuthStore` on one server's rows of the `logins` table."""
 
     def __init__(self, logins: Logins, url: str) -> None:
         self._logins = logins
@@ -70,7 +70,7 @@ class _Store:
         self._last_read: dict[str, str | None] = {}
 
     async def get(self, key: StoreKey, /) -> str | None:
-        """While the database is away, calls go on with the last token.
+        """Read a value. During a database outage, return the last one read, so that calls keep their token.
 
         That is safe with rotating refresh tokens, because the SDK must write its lock before it refreshes.
         """
@@ -103,11 +103,11 @@ class OAuthClient:
         self._store = _Store(logins, self._url)
 
     def without_client(self) -> UserAuth:
-        """Enough to read or delete the tokens, without asking any server."""
+        """A `UserAuth` that can only read or delete the tokens, and needs no request to set up."""
         return self._user_auth(ServerSettings())
 
     async def configured(self, *, may_discover: bool = True) -> UserAuth:
-        """With all of the entry's settings. A client id needs its provider to be known, which may take requests."""
+        """A `UserAuth` with all of the entry's settings. With a client id, this may have to discover the provider."""
         oauth = self.oauth
         audience = {"audience": oauth.audience} if oauth.audience else {}
         with _checked_settings():
@@ -134,7 +134,7 @@ class OAuthClient:
     async def _issuer(self, settings: ServerSettings, may_discover: bool) -> str | None:
         """The provider of the configured client.
 
-        Unless the config names it, it is the one that the server names at first use. It is then remembered, so that
+        Unless the config names the provider, the server does so at first use. That answer is stored, so that
         the server cannot later have the client's secret sent elsewhere.
         """
         oauth = self.oauth

@@ -16,7 +16,7 @@ from mcp_hooks.operations.logins import Logins, Wanted
 _PERSON_MINUTES = 10
 
 Invitation = Callable[[str, Callback], None]
-"""Shows a person the link at which to log in, and hands the callback whatever the person pastes."""
+"""A callback that shows the user the login link, and passes whatever the user pastes to the `Callback`."""
 
 
 async def log_in(name: str, entry: ServerEntry, logins: Logins, invite: Invitation) -> Tokens:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 Values = tuple[Any, ...]
 
 Advance = Callable[[int], object]
-"""Takes how many more units of a step are done."""
+"""A callback that takes how many more units of a step are done."""
 Progress = Callable[[str, int | None], Advance]
 """Begins a step of long work, given its description and, if known, its number of units."""
 
@@ -92,7 +92,7 @@ class BulkConnection(ABC):
         return self.guarded(self._stream(f"SELECT {quoted(*columns)} FROM {quoted(table)}"))
 
     def guarded(self, reader: Iterable[T]) -> Iterator[T]:
-        """Blame a reader's failures on this database, also while another database is consuming what it reads."""
+        """Attribute an iterator's errors to this database, even while another database is consuming its rows."""
         with self.errors():
             yield from reader
 

@@ -25,7 +25,7 @@ class Copied:
 
 @dataclass
 class _Checksum:
-    """Sums up rows in any order, since the engines sort text differently. It is valid only within one process."""
+    """An order-independent checksum of rows, as the engines sort text differently. Valid only within one process."""
 
     rows: int = 0
     total: int = 0
@@ -75,7 +75,7 @@ def copy(source: BulkConnection, target: BulkConnection, progress: Progress) -> 
 
 
 def _refuse_unless_empty(target: BulkConnection, source_version: int) -> None:
-    """Any command that opens a new database makes its tables and notes the config's subscribers. It is still empty."""
+    """Raise if the target holds data. Empty tables and the config's subscribers, which any command adds, are fine."""
     occupied = list(target.tables())
     if occupied and target.version():
         scripts = " ".join(sql for step in statements.migrations(target.engine) for sql in step)

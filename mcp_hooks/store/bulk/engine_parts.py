@@ -8,12 +8,12 @@ from mcp_hooks.store.bulk.connection import BulkConnection, Progress, reporting
 from mcp_hooks.store.tables import calls, log, memories, search
 
 REBUILT = {"search_blocks", "search_grams", "memory_words", "memories.number", "memories.words", "arrivals"}
-"""The tables and columns that `rebuild_indexes` fills, and `arrivals`, which is emptied into the log before a copy."""
+"""What is not copied: the parts that `rebuild_indexes` fills, and `arrivals`, which is first moved into the log."""
 
 _PAGE = 32
 
 Numbers = dict[tuple[str, str], int]
-"""By table and column."""
+"""The last value of each sequence, by table and column."""
 
 
 def arrivals(source: BulkConnection) -> int:
@@ -31,7 +31,7 @@ def numbers_given_out(source: BulkConnection) -> Numbers:
 
 
 def advance_sequences(target: BulkConnection, given_out: Numbers) -> list[str]:
-    """Make sure that no number is given out again. Returns the sequences that no column owns, which are not set."""
+    """Advance the sequences past every number used. Returns those that no column owns, which are left unset."""
     unknown = []
     for sequence in target.tx.rows("bulk_sequences"):
         column = sequence["table_name"], sequence["column_name"]
@@ -53,7 +53,7 @@ def rebuild_indexes(target: BulkConnection, progress: Progress) -> None:
 
 
 def _rebuild_event_search(target: BulkConnection, progress: Progress) -> None:
-    """Index the events that the copied `calls` reflect. The indexer goes on from there, as it would have."""
+    """Index the events up to the position of the copied `calls` table. The indexer continues from there."""
     tx = target.tx
     old = calls.index_positions(tx)
     advance = progress("Indexing events", log.events_between(tx, 0, old.calls))

@@ -70,7 +70,7 @@ class ExportDatabase:
             advance(1)
 
     def _references(self) -> list[tuple[str, str, str]]:
-        """Each table and column that refers to another table, and that table."""
+        """Each foreign key, as its table, its column and the table that it refers to."""
         return [
             (name, column, _REFERENCES[column])
             for name, columns in self._tables.items()

@@ -69,7 +69,7 @@ class PostgresConnection(BulkConnection):
             raise HooksError(f"Only the role that owns the tables of {self.label} can compact them.")
         sizes = self._table_sizes()
         advance = progress("Compacting", sum(sizes.values()))
-        # While VACUUM waits for a table, the servers wait behind it.
+        # While VACUUM waits for a table's lock, the servers' queries queue behind it, so keep the wait short.
         self._connection.execute("SET lock_timeout = '300ms'")
         is_complete = True
         for table, size in sizes.items():

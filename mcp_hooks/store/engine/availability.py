@@ -24,7 +24,7 @@ class BusyError(EngineError):
 
 
 class LockTakenError(BusyError):
-    """Another process holds a lock that this write needs. Events can be stored all the same, so it is no outage."""
+    """Another process holds a lock that this write needs. Events can still be stored, so this is not an outage."""
 
 
 class UnreachableError(BusyError):
@@ -58,9 +58,9 @@ class Availability:
         self.failure: str | None = None
         """Why writes fail, for as long as they do."""
         self.is_final = False
-        """Whether the outage lasts until the database is opened again. No probe ends it."""
+        """Whether the outage lasts until the database is reopened, so that probing is pointless."""
         self.is_reported = False
-        """Whether stderr is told of outages. A short command reports its own error instead."""
+        """Whether outages are logged to stderr. A short command reports its own error instead."""
         self._label = label
         self._probe = probe
         self._tasks = Tasks()
@@ -70,7 +70,7 @@ class Availability:
         self._failed_at = self._recovered_at = -math.inf
 
     def note_failure(self, error: EngineError, *, is_write: bool, began_at: float) -> None:
-        """A read or a write has given up."""
+        """Record a read or write that has failed for good, and begin an outage if the failure calls for one."""
         if isinstance(error, UnreachableError):
             self.note_away(str(error))
         elif is_write and isinstance(error, BusyError):
@@ -78,7 +78,7 @@ class Availability:
             if time.monotonic() - self._busy_since >= _BUSY_SECONDS:
                 self._begin_outage(str(error))
         elif is_write:
-            # A nearly full disk takes the probe's small write and refuses real ones, so relapses slow the probe.
+            # A nearly full disk accepts the probe's small write but not real ones, so back off after each relapse.
             if not self.failure and time.monotonic() - self._recovered_at < _RELAPSE_SECONDS:
                 self._begin_outage(str(error), min(self._pause * 2, _LONGEST_PROBE_SECONDS))
             else:
@@ -95,7 +95,7 @@ class Availability:
         self.is_away, self.is_final, self.failure = True, True, reason
 
     def note_commit(self, *, has_stored: bool) -> None:
-        """Only a commit that stored something ends an outage, because an empty one works on a full disk too."""
+        """Record a commit. Only one that stored data ends an outage, since an empty commit works on a full disk."""
         self._busy_since = math.inf
         if self.failure and has_stored and not self.is_away:
             self.failure, self._recovered_at = None, time.monotonic()

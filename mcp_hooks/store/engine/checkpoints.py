@@ -14,7 +14,7 @@ NO_AUTOMATIC_CHECKPOINTS = "PRAGMA wal_autocheckpoint = 0"
 
 
 def checkpoint(path: Path, idle: sqlite3.Connection) -> bool:
-    """`idle` is a connection outside any transaction. Returns False if a writer or a reader kept it from finishing."""
+    """Checkpoint through `idle`, which has no open transaction. Returns False if a writer or reader was in the way."""
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=0)) as lock_holder:
         try:
             lock_holder.execute("BEGIN IMMEDIATE")

@@ -1,4 +1,4 @@
-"""The narrow interface that both engines stand behind: run a function in a transaction."""
+"""The interface that both engines implement: run a function in a transaction."""
 
 import asyncio
 import random
@@ -19,7 +19,7 @@ T = TypeVar("T")
 Row = dict[str, Any]
 
 PATIENT_SECONDS = 15
-"""How long a start or a person's command waits for a busy database."""
+"""How long startup or a CLI command waits for a busy database."""
 _BRIEF_SECONDS = 0.02
 
 
@@ -33,7 +33,7 @@ class Access(NamedTuple):
 
 
 class Tx:
-    """One transaction. The functions of this package take it first, so callers can combine them atomically."""
+    """One transaction. The store's functions take it as their first argument, so they can be combined atomically."""
 
     def __init__(self, database: "Database", cursor: Any) -> None:
         self._database = database
@@ -75,7 +75,7 @@ class Tx:
             self._cursor.executemany(statements.statement(name, self._database.engine, ()), rows)
 
     def run_last(self, name: str, /, **values: Any) -> None:
-        """Send a statement together with the commit, so that the rows it changes are locked for no round trip."""
+        """Send a statement together with the commit, so that its row locks are not held across a round trip."""
         self.final_statements.append((self._sql(name, values), self._database.bind(values)))
 
     def run_sql(self, sql: str, /, **values: Any) -> list[Any]:
@@ -129,7 +129,7 @@ class Database(ABC):
         self.changed_elsewhere = Bell()
         """Rings when the engine reports another process's commit. SQLite never does, so waiters also poll."""
         self.was_replaced = False
-        """Whether the database that this process opened is gone from its place."""
+        """Whether the database that this process opened was deleted or replaced."""
         self.waits_for_disk = False
         """Whether every commit must survive a power cut. It may be changed at any time."""
         self.availability = Availability(label, self._probe)
@@ -194,7 +194,7 @@ class Database(ABC):
 
     @abstractmethod
     def sql_to_take(self, lock: Lock) -> str:
-        """The statement that takes the lock, which is empty where writes take turns anyway."""
+        """The statement that takes the lock. It is empty on an engine that has only one writer at a time."""
 
     @abstractmethod
     def _connect(self) -> Any: ...

@@ -1,4 +1,4 @@
--- PostgreSQL's functions. They are made anew after every migration, so a change here needs one, even an empty one.
+-- PostgreSQL's functions. They are recreated after every migration, so a change here needs a migration, even if empty.
 
 CREATE OR REPLACE FUNCTION require_format(known INTEGER) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -63,7 +63,7 @@ BEGIN
     SELECT json_object_agg(subscription_id, count) INTO counts
     FROM (SELECT subscription_id, count(*) FROM pending GROUP BY subscription_id) AS added;
 
-    -- Workers change these rows in the same order, so neither can hold one that the other needs next.
+    -- Workers lock these rows in the same order, which prevents deadlocks.
     FOR queued IN SELECT * FROM json_each_text(counts) ORDER BY key COLLATE "C" LOOP
         UPDATE subscriptions SET pending_count = pending_count + queued.value::bigint WHERE id = queued.key;
     END LOOP;

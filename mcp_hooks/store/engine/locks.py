@@ -1,10 +1,10 @@
-"""What a write may need to itself. SQLite has one writer at a time anyway, so only PostgreSQL takes these locks."""
+"""The locks that a write can take. SQLite has one writer at a time anyway, so only PostgreSQL takes them."""
 
 from typing import NamedTuple
 
 
 class Lock(NamedTuple):
-    """Held until the transaction ends. Holders of a shared lock wait only for someone who wants it alone."""
+    """A lock that is held until the transaction ends. Shared holders wait only for an exclusive holder."""
 
     name: str
     is_shared: bool = False
@@ -19,7 +19,7 @@ LOGINS = Lock("logins")
 MEMORIES = Lock("memories")
 TOOL_DEFINITIONS = Lock("tool definitions")
 WHOLE_DATABASE = Lock("whole database")
-"""For a migration. Every write but an event's arrival shares this lock."""
+"""A migration takes this lock exclusively. Every other write, except an event's arrival, takes it shared."""
 
 
 def of_limit(counter: str) -> Lock:

@@ -1,7 +1,7 @@
 """Runs blocking code on the event loop, and lets other tasks go on whenever that code waits.
 
-The store's functions are plain ones, which serve both engines. In a thread, each of their statements would have to win
-the interpreter's lock back from a busy event loop several times. With threads alone, the proxy serves a fifth fewer
+The store's functions are synchronous, and serve both engines. In a thread, each of their statements would have to win
+the GIL back from a busy event loop several times. With threads alone, the proxy serves a fifth fewer
 calls a second.
 """
 

@@ -33,15 +33,15 @@ from mcp_hooks.store.engine.postgres_watchdog import Watchdog
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 15, "application_name": "mcp-hooks"}
 _ENCODINGS = ("UTF8", "SQL_ASCII")  # SQL_ASCII stores the bytes that it is given.
 _GATHER_SECONDS = 0.15
-"""How long arrivals wait for a worker or a reader to number them, before that is done for its own sake."""
+"""How long arrivals wait for a worker or a reader to number them, before a background task does so."""
 
 OLDEST_VERSION = 13
 """An older server would accept the migrations, and then number no event, because it lacks `gen_random_uuid`."""
 LONGEST_STATEMENT_SECONDS = {"read": 300.0, "write": 10.0, "lease": 10.0, "append": 10.0}
-"""How long a server that is working may take. A migration or a person's command has no such limit."""
+"""The time limit of a statement on a responsive server. Migrations and CLI commands have no limit."""
 _CLOSE_SECONDS = 0.5
 _MODES_ON_LOOP = () if sys.platform == "win32" else ("append", "lease")
-"""What every call pays for runs on the event loop, with a connection for each mode. Windows' loop cannot do that."""
+"""The modes that every call needs run on the event loop, each on its own connection. Windows' loop cannot do so."""
 _SILENT = "it does not answer"
 _NEWER_FORMAT = "MH001"  # The error code of `require_format`, in functions.sql.
 
@@ -55,7 +55,7 @@ def refuse_old_server(label: str, version: int) -> None:
 
 
 def encoding_fault(label: str, encoding: str) -> str | None:
-    """Why a database in this encoding will not do. The caller ends the last sentence."""
+    """Why this encoding is unsuitable, or None. The text lacks its final full stop, so that callers can extend it."""
     if encoding in _ENCODINGS:
         return None
     return (
@@ -119,7 +119,7 @@ class PostgresDatabase(Database):
 
     async def close(self) -> None:
         if self._numbered_until < self._arrived.rings:
-            with suppress(StoreError), anyio.move_on_after(_CLOSE_SECONDS):  # Otherwise the next process does it.
+            with suppress(StoreError), anyio.move_on_after(_CLOSE_SECONDS):  # Otherwise the next process numbers them.
                 await self.read(lambda tx: None, wait=0)
         await super().close()
 

@@ -27,7 +27,7 @@ _SESSION = """
     SET enable_seqscan = off;
     SET jit = off;
 """
-# Every value but `off` waits for the disk already, and some wait for more.
+# Every value of `synchronous_commit` but `off` already waits for the disk, and some also wait for replicas.
 _WAIT_FOR_DISK = (
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
@@ -35,11 +35,11 @@ _TRANSACTION_POOLER = (
     "The database is behind a pooler, such as PgBouncer, that changes the session between transactions. mcp-hooks "
     "needs its sessions kept: connect to PostgreSQL itself, or use a pool with pool_mode = session."
 )
-_CLOSING = threading.Lock()  # Keeps a cut from using a descriptor that another thread is closing.
+_CLOSING = threading.Lock()  # Keeps `cut` from using a descriptor that another thread is closing.
 
 
 class WatchedConnection(psycopg.Connection[Any]):
-    """Notes when it waits for the server. The driver has no deadline of its own for a server that has frozen."""
+    """A connection that records how long it has waited, because the driver has no timeout for a frozen server."""
 
     waiting_since: float | None = None
     """When the statement that is still unanswered was sent."""
@@ -47,7 +47,7 @@ class WatchedConnection(psycopg.Connection[Any]):
     longest_wait = 0.0
     """Seconds that one statement of the current transaction may take, even if the server is working on it."""
     backend: int | None = None
-    """The server's process for this connection."""
+    """The id of the server process that serves this connection."""
     is_cut = False
     waits_for_disk = False
     duplicate_socket: socket.socket | None = None
@@ -66,7 +66,7 @@ class WatchedConnection(psycopg.Connection[Any]):
         return connection
 
     def set_up(self, *, waits_for_disk: bool) -> None:
-        """Give the session its settings, unless it has them."""
+        """Apply the session's settings, unless that was already done."""
         if self.backend is None:
             # Behind a pooler, the process id that the driver knows is not the server's.
             [(self.backend,)] = self.execute(f"SELECT pg_backend_pid(); {_SESSION}", prepare=False)
@@ -135,7 +135,7 @@ def _backend_of(connection: psycopg.Connection[Any]) -> int:
 
 
 def in_daemon_thread(function: Callable[[], T]) -> "Future[T]":
-    """Connecting cannot be interrupted, so it runs in a thread that nobody, not even the exit, has to wait for."""
+    """Run `function` in a thread that does not delay the process's exit, since connecting cannot be interrupted."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

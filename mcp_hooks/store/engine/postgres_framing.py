@@ -1,4 +1,4 @@
-"""The statements around a transaction's own on PostgreSQL: its start with its locks, and its commit."""
+"""Begins and ends PostgreSQL transactions, with the locks, format check and notification that they need."""
 
 import hashlib
 import secrets
@@ -32,7 +32,7 @@ class Framing:
 
     def __init__(self, known_format: int) -> None:
         self.process = secrets.token_hex(8)
-        """Is sent with each notification, so that the process can tell its own from those of others."""
+        """The payload of this process's notifications, by which it recognises and ignores its own."""
         self._require_format = f"SELECT require_format({known_format})"
         self._number = f"SELECT number_arrivals('{self.process}')"
         # All of this goes in one message, so a process that is suspended holds none of the locks.
@@ -63,7 +63,7 @@ class Framing:
         if access.lock == locks.QUEUES:
             steps.append(self._number)
         elif access.needs_log:
-            steps = self._number_and_commit + steps  # The log is not kept locked while the work goes on.
+            steps = self._number_and_commit + steps  # Commit first, so that the work does not hold the log's lock.
         connection.send(steps)
 
     def commit(self, connection: WatchedConnection, tx: Tx) -> None:
@@ -71,5 +71,5 @@ class Framing:
         connection.send([*tx.final_statements, *notify, "COMMIT"])
 
     def roll_back(self, connection: WatchedConnection) -> None:
-        with suppress(psycopg.Error):  # The error that led here says more.
+        with suppress(psycopg.Error):  # The original error is the more useful one to raise.
             connection.send(["ROLLBACK"])

@@ -13,7 +13,7 @@ from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.store.engine.postgres_connection import WatchedConnection, in_daemon_thread
 
 SLOW_SECONDS = 1.25
-"""A statement that takes longer is looked into. A wait for a lock ends by itself just before."""
+"""The watchdog checks on a statement that takes longer. `lock_timeout` ends a wait for a lock just before."""
 ANSWER_SECONDS = 2.0
 """How long the server has to answer on a new connection."""
 _LOOK_SECONDS = 0.25
@@ -30,7 +30,7 @@ _WORKING = """
 class Watchdog:
     """While a statement is slow, asks the server on a new connection whether it is working on that statement.
 
-    A connection that the server is not working for is cut. If the server does not answer at all, it is away.
+    A connection whose backend is idle or gone is cut. If the server does not answer at all, an outage begins.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Brings a database's tables to a format. A format is the number of migrations that a database has had."""
+"""Migrates the schema. A database's "format" is the number of migrations that have been applied to it."""
 
 import importlib
 from pathlib import Path
@@ -24,7 +24,7 @@ def migrate(tx: "Tx", wanted: int) -> None:
     steps, stored = statements.migrations(tx.engine), stored_format(tx)
     for number, step in enumerate(steps[stored:wanted], start=stored + 1):
         for sql in step:
-            # Even with IF NOT EXISTS, PostgreSQL demands a right that the user of a ready-made schema lacks.
+            # Even with IF NOT EXISTS, this needs a privilege that a role may lack if an admin created the schema.
             if not (sql.strip().startswith("CREATE SCHEMA") and tx.value("schema_exists")):
                 tx.run_sql(sql)
         for script in Path(migrations.__file__).parent.glob(f"{number:04}_*.py"):

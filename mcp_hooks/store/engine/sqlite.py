@@ -135,7 +135,7 @@ class SqliteDatabase(Database):
             return await asyncio.wrap_future(self._threads.submit(self._transact, access, work))
         if self.waits_for_disk or access.lock == locks.WHOLE_DATABASE:
             return await asyncio.wrap_future(self._disk_writer.submit(self._transact, access, work, to_disk=True))
-        return self._transact(access, work)  # Such a write takes less time than handing it to a thread.
+        return self._transact(access, work)  # Without fsync, a write is quicker than a hand-over to a thread.
 
     def _transact(self, access: Access, work: Callable[[Tx], T], *, to_disk: bool = False) -> tuple[T, Tx]:
         self._require_same_file()
@@ -165,7 +165,7 @@ class SqliteDatabase(Database):
             busy = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
             raise (BusyError if busy else EngineError)(f"The database {self.label} cannot be used: {error}.") from None
         if committing:
-            with suppress(OSError, sqlite3.Error):  # The commit stands, and the next one tries again.
+            with suppress(OSError, sqlite3.Error):  # The commit stands, and the next commit retries the checkpoint.
                 if self._log_path.stat().st_size > _CHECKPOINT_BYTES:
                     checkpoints.checkpoint(self._path, connection)
         return result, tx

@@ -1,1 +1,1 @@
-"""One module for each table, beside a file of the same name with its SQL."""
+"""The queries, with one module for each table. Their SQL is in the `.sql` files of this folder."""

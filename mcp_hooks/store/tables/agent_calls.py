@@ -13,7 +13,7 @@ State = Literal["deciding", "denied", "waiting", "running", "adopted", "finished
 
 @dataclass(frozen=True)
 class AgentCall:
-    """The stored row of one call. It is `adopted` once the proxy has taken it over, and will record its outcome."""
+    """The stored row of one call. The state `adopted` means that the proxy runs the call and records its outcome."""
 
     id: str
     fingerprint: str

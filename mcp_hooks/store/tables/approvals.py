@@ -58,7 +58,7 @@ def update(tx: Tx, approval: Approval) -> Approval:
 
 
 def use(tx: Tx, approval: Approval) -> Approval | None:
-    """Use an approval up. The statement's own condition lets one caller win, whatever locks are held."""
+    """Mark an approval as used. The UPDATE is conditional, so only one caller wins, whatever locks are held."""
     used = replace(
         approval, status="used", digest=None, used_digest=approval.digest, used_at=times.now(), waiting_until=None
     )

@@ -1,8 +1,8 @@
 """On PostgreSQL, the events that are committed and have no position in the log yet.
 
-Positions must commit in order, so writers who took them would have to wait for each other. Instead a writer adds its
+Positions must commit in order, so writers that assigned them would have to wait for each other. Instead a writer adds
 events to the table `arrivals`, in one statement and without a lock. The database function `number_arrivals` later moves
-all that has been committed into the log, and queues its deliveries. So an event that commits late gets a late position.
+the committed ones into the log, and queues their deliveries. So an event that commits late gets a late position.
 
 The engine calls that function before each read and each change to the queues, and soon after each arrival.
 """

@@ -8,7 +8,7 @@ from mcp_hooks.store.engine.database import Tx
 
 @dataclass(frozen=True)
 class Breaker:
-    """One subscription's circuit breaker. The defaults are those of a closed one."""
+    """One subscription's circuit breaker. The defaults describe a closed breaker."""
 
     pending_count: int = 0
     """The size of the backlog. It is read with the breaker, and never saved with it."""
@@ -27,7 +27,7 @@ def get(tx: Tx, subscription_id: str) -> Breaker:
 
 
 def every(tx: Tx) -> dict[str, Breaker]:
-    """The breakers that are not simply closed, by subscription."""
+    """The breakers that have a stored row, by subscription id. A healthy receiver has none."""
     return {row.pop("subscription_id"): Breaker(**row) for row in tx.rows("select_breakers")}
 
 
@@ -46,7 +46,7 @@ def forget_if_idle(tx: Tx, subscription_id: str) -> None:
 
 
 def take_turn(tx: Tx, subscription_id: str, seen: Breaker, after: Breaker) -> bool:
-    """Move the breaker's times on. False if another process has changed them, and so has the turn."""
+    """Reserve the next attempt by advancing the breaker's timers. Returns False if another process was first."""
     old = {"old_probe_at": seen.probe_at, "old_fresh_at": seen.fresh_at}
     return bool(tx.run("take_breaker_turn", id=subscription_id, **old, **asdict(after)))
 

@@ -45,7 +45,7 @@ WHERE id = :id AND ended_at IS NULL
 ON CONFLICT (subscription_id) DO UPDATE SET outage_since = excluded.outage_since WHERE breakers.outage_since IS NULL
 
 -- name: get_outage
--- Of two workers whose attempts both succeeded, the second waits here, and then finds the outage ended.
+-- If two workers succeed at once, the second waits for this row lock, and then finds the outage ended.
 SELECT outage_since, outage_reported FROM breakers WHERE subscription_id = :id AND outage_since IS NOT NULL
 FOR UPDATE  -- if postgres
 

@@ -17,7 +17,7 @@ _MOST_APPROVAL_EVENTS = 5000
 
 @dataclass(frozen=True)
 class IndexPositions:
-    """The last event that the calls reflect, the last that the search index covers, and the last in the log."""
+    """The position of the last event in the calls table, in the search index, and in the log."""
 
     calls: int
     search: int
@@ -58,7 +58,7 @@ def index_positions(tx: Tx) -> IndexPositions:
 
 
 def move_index_positions(tx: Tx, old: IndexPositions, new: IndexPositions) -> bool:
-    """Returns False, and changes nothing, if another process has moved them since `old` was read."""
+    """Returns False, and changes nothing, if another process has moved the positions since `old` was read."""
     moved = tx.run(
         "move_index_positions", calls=new.calls, search=new.search, old_calls=old.calls, old_search=old.search
     )
@@ -66,7 +66,7 @@ def move_index_positions(tx: Tx, old: IndexPositions, new: IndexPositions) -> bo
 
 
 def save(tx: Tx, rows: Sequence[CallRow], replaced: Sequence[CallRow]) -> None:
-    """Add or update calls. `replaced` holds the stored form of those that are updated, for the totals' sake."""
+    """Add or update calls. `replaced` holds the old rows of updated calls, to subtract from the hourly totals."""
     tx.run_each("save_call", [vars(row) for row in rows])
     changes: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
     for sign, some in ((1, rows), (-1, replaced)):
@@ -88,7 +88,7 @@ def with_ids(tx: Tx, ids: list[str]) -> list[CallRow]:
 
 
 def by_id(tx: Tx, prefix: str) -> list[CallRow]:
-    """The call with this id, or else at most two whose id starts so."""
+    """The call with this id, or else at most two calls whose ids have this prefix."""
     found = [CallRow(**row) for row in tx.rows("calls_from_id", prefix=prefix) if row["id"].startswith(prefix)]
     return found[:1] if found and found[0].id == prefix else found
 
@@ -99,7 +99,7 @@ def unfinished(tx: Tx) -> list[CallRow]:
 
 
 def conversation_ids(tx: Tx, prefix: str) -> list[str]:
-    """This conversation's id, or else at most two that start so."""
+    """The conversation id that equals `prefix`, or else at most two ids that start with it."""
     first = tx.value("next_conversation_id", start=prefix)
     second = tx.value("next_conversation_id", after=first) if first and first != prefix else None
     return [each for each in (first, second) if each and each.startswith(prefix)]
@@ -116,7 +116,7 @@ def select(tx: Tx, wanted: CallFilter, after: int, upto: int, limit: int, *, new
 
 
 def _walks(wanted: CallFilter) -> list[Row]:
-    """The parameters of queries that each follow one index: that of the filter which usually admits fewest calls."""
+    """The parameters of each query to run. A query scans one index: that of the usually most selective filter."""
     checks = {
         "also_caller": wanted.caller,
         "also_decision": wanted.decision,

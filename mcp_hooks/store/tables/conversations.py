@@ -18,7 +18,7 @@ def tools_of(tx: Tx, conversation: str) -> list[str]:
 
 
 def continue_sessionless(tx: Tx, key: str, new_id: str, silence_seconds: float) -> str:
-    """The id of this caller and client's conversation. It becomes `new_id` after that much silence."""
+    """The conversation id for this caller and client. After `silence_seconds` without a call, it becomes `new_id`."""
     now = times.now()
     return str(tx.value("continue_sessionless", key=key, id=new_id, now=now, silent_since=now - silence_seconds))
 
@@ -29,7 +29,7 @@ def project_of(tx: Tx, conversation: str) -> str | None:
 
 
 def begin_in(tx: Tx, conversation: str, project: str) -> str:
-    """Note that the conversation goes on. Returns its project, which is the given one unless it had one already."""
+    """Mark the conversation as active, and return its project. `project` is stored only if it has none yet."""
     return str(tx.value("save_conversation_project", conversation=conversation, project=project, now=times.now()))
 
 

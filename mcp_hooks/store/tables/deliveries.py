@@ -116,13 +116,13 @@ def outside_dlq(tx: Tx, after: int, upto: int) -> list[Row]:
 
 
 def delete(tx: Tx, ids: list[int]) -> None:
-    """The caller sees to the counters."""
+    """Delete deliveries and their attempts. The caller must adjust the subscription's counters."""
     tx.run("delete_attempts", ids=ids)
     tx.run("delete_deliveries", ids=ids)
 
 
 def close(tx: Tx, subscription_id: str, limit: int) -> int:
-    """For an ended subscription: put its waiting deliveries and dead letters on record as failed. Returns how many."""
+    """Mark an ended subscription's pending deliveries and dead letters as failed. Returns how many."""
     values = {"subscription_id": subscription_id, "error": _ENDED, "now": times.now(), "limit": limit}
     pending, dead = (tx.run("close_deliveries", status=status, **values) for status in ("pending", "dead"))
     subscriptions.adjust_counts(tx, subscription_id, pending=-pending, dead=-dead)

@@ -3,7 +3,7 @@ INSERT INTO limit_uses (counter, expires_at) VALUES (:key, :expires_at)
 
 -- name: delete_old_limit_uses
 DELETE FROM limit_uses WHERE expires_at <= :now  -- if sqlite
--- Rows that another process is deleting are left to it, so that no call waits for that.
+-- Skip rows that another process is deleting, so that no call waits for their locks.
 DELETE FROM limit_uses  -- if postgres
 WHERE ctid = ANY(ARRAY(SELECT ctid FROM limit_uses WHERE expires_at <= :now FOR UPDATE SKIP LOCKED))  -- if postgres
 

@@ -1,4 +1,4 @@
-"""What each upstream server last offered, encrypted, under a keyed hash of its entry."""
+"""The cached listings of each upstream server, encrypted, and stored under a keyed hash of its config entry."""
 
 from mcp_hooks._util import times
 from mcp_hooks.store.engine.database import Tx

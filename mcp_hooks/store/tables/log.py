@@ -82,7 +82,7 @@ def to_event(row: Row) -> Event:
 
 
 def readable_by(reader: Caller) -> Row:
-    """The parameters with which a statement admits only the events that `Caller.receives`."""
+    """The query parameters that limit a statement to the events that `Caller.receives` allows this reader."""
     return {
         "owner": None if reader.admin else reader.name,
         "project": reader.project or "" if reader.is_kept_to_project else None,
@@ -90,7 +90,7 @@ def readable_by(reader: Caller) -> Row:
 
 
 def by_id(tx: Tx, prefix: str) -> list[Event]:
-    """At most two events whose id starts so."""
+    """At most two events whose ids have this prefix."""
     lowest, highest = "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"
     rows = tx.rows("event_by_id", low=prefix + lowest[len(prefix) :], high=prefix + highest[len(prefix) :])
     return [to_event(row) for row in rows]
@@ -119,11 +119,11 @@ def positions(
     until: float | None = None,
     reader: Caller = OPERATOR,
 ) -> list[int]:
-    """Where the events are that fit. `types` and `tool` may be globs."""
+    """The positions of the events that match the filters. `types` and `tool` may be globs."""
     if since is not None:
         after = max(after, seq_before(tx, since))
     names = None if "*" in types else _matching(tx, "logged_types", types)
-    # One query for each name, because each is then a walk along one index that stops at the limit.
+    # One query for each name, because each query then scans one index and stops at the limit.
     walks: list[Row] = [{}] if names is None else [{"type": name} for name in names]
     if tool:
         walks = [{"tool": name, "types": names} for name in tools_matching(tx, tool)]
@@ -170,7 +170,7 @@ def following_within(tx: Tx, after: int, limit: int, characters: int) -> list[Ev
 
 
 def window_end(tx: Tx, after: int, before: int, limit: int) -> int | None:
-    """The last of the first `limit` positions that hold an event, between the two given."""
+    """The position of the last of the first `limit` events between `after` and `before`."""
     end: int | None = tx.value("window_end", after=after, before=before, limit=limit)
     return end
 

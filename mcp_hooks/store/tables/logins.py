@@ -32,7 +32,7 @@ def swap(tx: Tx, server: str, part: str, previous: str | None, sealed: str | Non
 
 
 def put(tx: Tx, server: str, part: str, sealed: str, seconds: float | None = None) -> None:
-    """Store a part whatever was there, and delete the expired parts, such as those of abandoned logins."""
+    """Store a part unconditionally, and delete the expired parts, such as those of abandoned logins."""
     tx.run("put_login_part", server=server, part=part, sealed=sealed, expires_at=_expiry(seconds))
     tx.run("delete_expired_login_parts", now=times.now())
 

@@ -35,7 +35,7 @@ class Memory:
     updated_at: float
     expires_at: float | None
     owner: str | None = None
-    """The caller to whom a private memory is kept, in its `project`."""
+    """The caller who alone may read a private memory, and only in its `project`."""
     project: str | None = None
 
 
@@ -45,7 +45,7 @@ def _words(text: str) -> list[str]:
 
 
 def _place(namespace: str, title: str, owner: str | None, project: str | None) -> str:
-    """A private memory has a place of its own, so that nobody else's title can collide with it."""
+    """The unique key of a title. A private memory's key includes its owner, so that others' titles cannot collide."""
     whose = [] if owner is None else [owner, project]
     return hashlib.sha256(json.dumps([namespace, title, *whose]).encode()).hexdigest()
 
@@ -62,7 +62,7 @@ def _select(tx: Tx, statement: str, reader: Caller | None, **conditions: object)
 
 
 def get(tx: Tx, memory_id: str, reader: Caller | None) -> Memory | None:
-    """Without a reader, it finds anyone's private memory too."""
+    """Look up a memory by id. With no `reader`, every caller's private memories are found too."""
     return next(iter(_select(tx, "select_memories", reader, id=memory_id, limit=1)), None)
 
 

@@ -1,4 +1,4 @@
-"""Deliveries on their way: queued, leased, retried and settled."""
+"""The delivery queue: queues, leases, retries and settles deliveries, and holds events that are yet to be matched."""
 
 import asyncio
 import json
@@ -43,11 +43,11 @@ class Matches:
 
     wanted_by: list[str] = field(default_factory=list)
     postponed: dict[str, list[str]] = field(default_factory=dict)
-    """For each owner that is over the budget, the ids of the subscriptions that may want the event."""
+    """For each owner whose filters ran out of budget, the ids of the subscriptions that are yet to be matched."""
 
 
 def add_matches(tx: Tx, events: Sequence[Event], matches: Sequence[Matches]) -> None:
-    """Queue events that have their positions."""
+    """Queue the deliveries and postponed matches of events that already have positions in the log."""
     wanted = []
     for event, matched in zip(events, matches, strict=True):
         for subscription_id in matched.wanted_by:
@@ -122,7 +122,7 @@ def next_due(tx: Tx, subscription_id: str, ordered: bool) -> float | None:
 
 
 def lease(tx: Tx, worker: str, subscription_id: str, limit: int, ordered: bool) -> list[Delivery]:
-    """Lease up to `limit` due deliveries. A lease for batches ends early once it holds much data."""
+    """Lease up to `limit` due deliveries, stopping early once their events reach `_LEASE_CHARACTERS`."""
     statement = "lease_oldest" if ordered else "lease"
     leased: list[Delivery] = []
     characters = 0
@@ -178,7 +178,7 @@ def out_of_time(tx: Tx, subscription_id: str, schedule: Sequence[float], limit: 
 
 
 def lease_for_event(tx: Tx, worker: str, event_seq: int, seconds: float) -> list[Delivery]:
-    """For an attempt that takes at most `seconds`, and whose lease nobody renews."""
+    """Lease an event's deliveries with `seconds` extra, for an attempt during which nobody renews the lease."""
     return _lease(tx, "lease_for_event", worker, seconds, event_seq=event_seq)
 
 
@@ -197,7 +197,7 @@ def watermark(tx: Tx, subscription_id: str) -> Cursor:
 
 
 def fix_watermarks(tx: Tx, leased: Sequence[Delivery]) -> None:
-    """Give one subscription's leased deliveries their cursors. The oldest one's cursor includes its own event."""
+    """Set the cursor of each leased delivery of one subscription. Only the oldest's cursor includes its own event."""
     if unmarked := [delivery for delivery in leased if delivery.watermark is None]:
         mark = watermark(tx, unmarked[0].subscription_id)
         for delivery in unmarked:
@@ -236,13 +236,13 @@ def record_failure(
     not_before: float,
     resume_at: float | None,
 ) -> bool:
-    """False if the delivery is no longer this worker's."""
+    """Record a failed attempt. Returns False if this worker no longer holds the lease."""
     values = {"due_at": due_at, "step": step, "not_before": not_before, "resume_at": resume_at}
     return bool(tx.run("record_failure", worker=worker, id=delivery_id, error=error, now=times.now(), **values))
 
 
 def give_up(tx: Tx, delivery: Delivery, error: str, *, to_dlq: bool) -> bool:
-    """False if the delivery had already been settled."""
+    """Mark a delivery as dead or failed. Returns False if it had already been settled."""
     changed = tx.run("give_up", id=delivery.id, status="dead" if to_dlq else "failed", error=error, now=times.now())
     subscriptions.adjust_counts(tx, delivery.subscription_id, pending=-changed, dead=changed * to_dlq)
     return bool(changed)
@@ -257,7 +257,7 @@ def try_early(tx: Tx, subscription_id: str) -> int:
 
 
 def make_due(tx: Tx, subscription_id: str, asked_at: float) -> int:
-    """Bring forward one batch of the deliveries that were waiting when someone asked for that."""
+    """Close the breaker, and make due one batch of the deliveries that were waiting for a retry at `asked_at`."""
     breakers.close(tx, subscription_id)
     tx.announce = True
     return tx.run("make_due", subscription_id=subscription_id, now=asked_at, limit=BATCH)

@@ -12,7 +12,7 @@ ORDER BY event_seq  -- if ordered
 LIMIT 1
 
 -- name: lease
--- As an array, because PostgreSQL may run a plain subquery again for each row, and so pass the limit.
+-- ARRAY() runs the subquery once. PostgreSQL may rerun a plain subquery for each row, and so exceed the limit.
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
 WHERE id IN (  -- if sqlite
 WHERE id = ANY(ARRAY(  -- if postgres
@@ -24,8 +24,8 @@ WHERE id = ANY(ARRAY(  -- if postgres
 RETURNING id
 
 -- name: lease_oldest
--- The oldest is not always the one in flight: a redelivery can put an older one before it.
--- An earlier event that is still to be matched may turn out to be older yet.
+-- Lease nothing while another delivery is in flight, since a redelivery can put an older one ahead of it.
+-- Also wait for earlier events that are still to be matched, since they may have to be sent first.
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end
 WHERE id IN (
     SELECT id FROM deliveries

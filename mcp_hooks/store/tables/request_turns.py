@@ -1,4 +1,4 @@
-"""Whose turn it is to send for a subscription with a rate limit. `gap` is the seconds that each request uses up."""
+"""The rate limiter's state, which all processes share. `gap` is the seconds between two requests."""
 
 from mcp_hooks._util import times
 from mcp_hooks.store.engine.database import Tx

@@ -5,7 +5,7 @@ WHERE id = :subscription_id AND NOT EXISTS (SELECT 1 FROM request_turns WHERE su
 ON CONFLICT DO NOTHING
 
 -- name: take_request_turn
--- On PostgreSQL leases run side by side, so the row's lock is what gives the turn to one process.
+-- On PostgreSQL workers lease concurrently, so the row lock is what gives the turn to only one process.
 UPDATE request_turns SET taken_at = :now, requests = 0
 WHERE subscription_id IN (
     SELECT subscription_id FROM request_turns

@@ -106,17 +106,17 @@ def candidates(tx: Tx, text: SearchText, *, of_calls: bool = False) -> Candidate
 
 @dataclass(frozen=True)
 class Walk(Generic[T]):
-    """A search among things that lie along the log. The other filters and the index each skip ahead for the other."""
+    """Pages through search results in log order. The search index and the other filters take turns to skip ahead."""
 
     select: Callable[[int, int, int], dict[int, T]]
-    """Takes `after`, `upto` and a limit. Gives what fits the other filters, by position and in the walk's order."""
+    """Takes `after`, `upto` and a limit. Returns the items that match the other filters, by position and in order."""
     containing: Callable[[list[T]], list[T]]
-    """Keeps the things that do contain the text."""
+    """Returns those of the items that really contain the text."""
     candidates: Candidates
     newest_first: bool = True
 
     def page(self, after: int, upto: int, size: int) -> tuple[list[T], int | None]:
-        """At most `size` things, and the position at which to go on. A page is short if its time ran out."""
+        """Up to `size` items, and the position at which to continue. A page is short if the search timed out."""
         found: list[T] = []
         deadline = time.monotonic() + _SEARCH_SECONDS
         position = upto if self.newest_first else after + 1

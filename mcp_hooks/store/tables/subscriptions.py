@@ -10,10 +10,10 @@ from mcp_hooks.store.engine.database import Row, Tx, storable
 from mcp_hooks.store.tables import breakers
 
 PAUSED_BY_OPERATOR = "the operator paused it"
-"""Outlasts the subscription's end, as the mark that the operator has stopped this owner's sending to this target."""
+"""This pause reason stays after the subscription ends, to record that the operator stopped this owner and target."""
 
 _LONGEST_NAME_BYTES = 2000
-"""On PostgreSQL, a delivery under a name too long for an index would keep all later events from being numbered."""
+"""On PostgreSQL, a name too long for an index would fail `number_arrivals`, and so block all later events."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def ended_with_backlog(tx: Tx) -> list[str]:
 
 
 def healthy_among(tx: Tx, subscription_ids: list[str]) -> set[str]:
-    """Those whose receivers have not failed since they last answered."""
+    """The subscriptions, among these, whose receivers have not failed since their last success."""
     return {row["id"] for row in tx.rows("healthy_subscriptions", ids=subscription_ids)}
 
 
@@ -79,7 +79,7 @@ def is_failing(tx: Tx, subscription_id: str) -> bool:
 
 
 def count_owned(tx: Tx, owner: Caller) -> int:
-    """Each project counts by itself, because a caller cannot remove what it made in another."""
+    """Count per project, because a caller cannot remove the subscriptions that it made in another project."""
     return int(tx.value("count_owned", owner=owner.name, project=owner.project or ""))
 
 

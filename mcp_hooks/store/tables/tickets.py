@@ -1,4 +1,4 @@
-"""Single-use tickets: those that join the rounds of one tool call, and the record of keys that are spent."""
+"""Single-use tickets, which link the rounds of one tool call, and the record of single-use keys that were spent."""
 
 import json
 
@@ -19,7 +19,7 @@ def issue(tx: Tx, digests: list[str], call_id: str, started_at: float, admission
 
 
 def redeem(tx: Tx, digests: list[str]) -> tuple[str, float, Row] | None:
-    """Use up a ticket, and return its call's id and start time. Returns None if no digest matches an unused ticket."""
+    """Use up a ticket. Returns the call's id, start time and stored decision, or None if no unused ticket matches."""
     row = tx.row("redeem_ticket", digests=digests, now=times.now())
     return (row["call_id"], row["started_at"], json.loads(row["admission"])) if row else None
 

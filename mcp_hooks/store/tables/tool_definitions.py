@@ -9,7 +9,7 @@ _ABANDONED_SECONDS = 30 * 86400
 
 
 class State(NamedTuple):
-    """Where one stored definition stands."""
+    """Whether a stored definition is still listed by its server, and whether it was accepted."""
 
     is_listed: bool
     is_accepted: bool
