@@ -27,6 +27,12 @@ def project_of_process() -> str:
         return UNKNOWN
 
 
+def work_tree_of(path: str) -> str | None:
+    """The top folder of the git work tree that holds the path, which need not exist."""
+    folders = (Path(path), *Path(path).parents)
+    return next((each.as_posix() for each in folders if os.path.exists(each / ".git")), None)  # noqa: PTH110
+
+
 def other_work_trees(folder: Path) -> list[Path]:
     """The repository's work trees, but for the one that `folder` is in."""
     main, here = Path(project_of(str(folder))), folder.resolve()

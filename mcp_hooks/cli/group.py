@@ -20,6 +20,7 @@ from mcp_hooks.cli import (
     rules,
     serving,
     setup,
+    status,
     subscriptions,
     tools,
 )
@@ -68,6 +69,7 @@ for command in (
     install.install,
     install.uninstall,
     setup.init,
+    status.status,
     check.check,
     login.login,
     login.logout,

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import json
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,7 +60,7 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
             has_login=lambda url: not is_new and _has_login(config, url),
         )
         planned = changes.plan_install(layout, wanted)
-        config_edits = [] if is_new else earlier_starter.plan(config)
+        config_edits, config_notes = ([], []) if is_new else earlier_starter.plan(config)
         if dry_run:
             if is_new:
                 click.echo(f"Would write {config}, and a .env beside it.")
@@ -69,12 +70,13 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
             setup.write_starter(config)
         changes.apply([*config_edits, *planned])
     if config_edits:
-        earlier_starter.finish(config)
+        earlier_starter.finish(config, config_notes)
     _report(planned, layout.hooks.file if layout.hooks else None, layout.servers.file, "Set up")
     click.echo(f"\nYour rules and webhooks go in {config}. Next:")
     click.echo(f"  1. Watch the events: {shlex.join(['mcp-hooks', 'listen', '--config', str(config)])}")
     click.echo(f"  2. {layout.next_step}")
     click.echo(f"To undo this: mcp-hooks uninstall {client}{' --project' if project else ''}")
+    _say_what_is_protected(config)
     for warning in _warnings(layout, project):
         click.echo(f"\nWarning: {printable(warning)}")
 
@@ -100,12 +102,26 @@ def uninstall(client: str, project: bool, dry_run: bool) -> None:
         click.echo("Restart the client. Your config and its database are kept.")
 
 
+def _say_what_is_protected(config_file: Path) -> None:
+    from mcp_hooks.config import loader
+    from mcp_hooks.rules import packs
+
+    config = loader.load(config_file)
+    if not (names := config.settings.permissions.packs):
+        return click.echo('\nNo packs are on. To be asked before an accident, add "packs": "*" to `permissions`.')
+    click.echo("\nYou are now asked before:")
+    for name in names:
+        click.echo(f"  - {packs.load(name).asks_before}")
+    example = shlex.quote(json.dumps({"command": packs.load(names[0]).rules[0].stops[0]}))
+    return click.echo(f"Try it. Nothing runs: {config.command(f'rules test Bash {example}')}")
+
+
 def _warnings(layout: "Layout", project: bool) -> Iterator[str]:
     """What keeps the installation from doing all that its user expects."""
     from mcp_hooks._util.projects import other_work_trees
     from mcp_hooks.agents.install import switches
 
-    yield from switches.in_the_way(layout.client, Path.cwd())
+    yield from (sentence for _, sentence in switches.in_the_way(layout.client, Path.cwd()))
     if layout.client == "codex" and switches.has_hooks_in_codex_config(layout.servers.file):
         yield f"{layout.servers.file} has hooks too. Codex warns of hooks in two files of a folder, and runs both."
     if project and (others := other_work_trees(Path.cwd())):

@@ -35,6 +35,7 @@ def rules() -> None:
 @click.argument("arguments", metavar="[JSON]", default="{}", callback=_read_arguments)
 @caller_options
 @click.option("--server", metavar="NAME", help="The tool's server, if it runs under `wrap` and its name has a _.")
+@click.option("--cwd", type=click.Path(file_okay=False, resolve_path=True), help="Default: the working folder.")
 @json_option
 @with_survey()
 async def test(
@@ -45,22 +46,49 @@ async def test(
     caller: str | None,
     roles: tuple[str, ...],
     server: str | None,
+    cwd: str | None,
     as_json: bool,
 ) -> None:
     """Say what would become of one call, as the first of its conversation.
 
     Nothing runs, is counted or is logged. Outside hooks are asked. Write a tool under `wrap` as <server>_<name>.
+    A coding agent's own tool, such as Bash, is judged as its hook would judge it.
     """
     from mcp_hooks.inspection.survey import caller_named
-    from mcp_hooks.inspection.trial import route_for, try_call
+    from mcp_hooks.inspection.trial import call_for, try_call
 
     config = runtime.config.current
-    name, route = route_for(tool, server, config, survey)
-    result = await try_call(runtime, name, route, caller_named(config, caller, roles), arguments)
+    call = call_for(tool, server, arguments, caller_named(config, caller, roles), cwd, config, survey)
+    result = await try_call(runtime, call)
     if as_json:
         return output.print_json(result)
     trial = result["would_have"] and f"{result['would_have']}, by {result['would_have_rule']}"
     return output.print_fields({name: result[name] for name in ("action", "rule", "reason")} | {"would have": trial})
+
+
+@rules.command()
+@click.option("--config", hidden=True, expose_value=False)  # Every config has the same packs to choose from.
+@json_option
+def packs(as_json: bool) -> None:
+    """List each pack's rules, with a line that each one stops."""
+    from mcp_hooks.config.models.rules import PACKS
+    from mcp_hooks.rules.packs import load
+
+    listed = [(name, each) for name in PACKS for each in load(name).rules]
+    if as_json:
+        rows = [
+            {
+                "pack": name,
+                "name": each.rule.name,
+                "reason": each.rule.reason,
+                "stops": each.stops,
+                "passes": each.passes,
+            }
+            for name, each in listed
+        ]
+        return output.print_json(rows)
+    table = [(each.rule.name, each.stops[0], each.rule.reason) for _, each in listed]
+    return output.print_table(["rule", "example", "reason"], table, "There are no packs.")
 
 
 @rules.command()

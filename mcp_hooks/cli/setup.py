@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -13,27 +14,36 @@ from mcp_hooks.cli import output
 from mcp_hooks.cli.common import config_option
 from mcp_hooks.signatures import new_secret
 
+SAMPLE_KEY = "// To send events somewhere, put an entry like this into webhooks"
 _STARTER = {
     "servers": {},
-    "// To send events somewhere, put an entry like this into webhooks": {
+    SAMPLE_KEY: {
         "name": "audit",
         "url": "https://example.com/hook",
         "events": ["*"],
         "secret": "${MCP_HOOKS_SECRET}",
     },
     "webhooks": [],
-    "permissions": {"default": "allow", "rules": {}},
+    "permissions": {"packs": "*", "default": "allow", "rules": {}},
+    "approvals": {"ask_in_client": True},
 }
 
 
 @click.command()
 @config_option
 def init(config_path: str | None) -> None:
-    """Write a starting config and a .env with a fresh secret. Overwrites nothing."""
+    """Write a starting config and a .env with a fresh secret. To one that it wrote earlier, it adds what is new."""
+    from mcp_hooks.agents.install import changes
+    from mcp_hooks.cli import earlier_starter
     from mcp_hooks.config.loader import DEFAULT_NAME, find
 
     path = find(config_path, only_if_named=False) or Path(DEFAULT_NAME).absolute()
     write_starter(path)
+    with suppress(HooksError):  # A config that cannot be read is not one of ours.
+        edits, notes = earlier_starter.plan(path)
+        changes.apply(edits)
+        if edits:
+            earlier_starter.finish(path, notes)
     click.echo("Keep .env out of version control. Add this to your MCP client's config:\n", err=True)
     command = own_command()
     entry = {"command": command[0], "args": [*command[1:], "serve", "--config", str(path)]}

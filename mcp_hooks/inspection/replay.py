@@ -9,13 +9,14 @@ from mcp_hooks._util.json import Json
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.decision import DEFAULT_RULE, OWN_FILES_RULE, Decision, Limit
 from mcp_hooks.config import Config
-from mcp_hooks.config.models.rules import ACTIONS, Hook
+from mcp_hooks.config.models.rules import ACTIONS, Hook, Rule
 from mcp_hooks.events.callers import LOCAL
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import glob
 from mcp_hooks.inspection.survey import Survey, caller_named
 from mcp_hooks.inspection.unknowns import LoggedCall, call_events, logged_decision
 from mcp_hooks.redaction.redactor import REDACTED, Hidden
+from mcp_hooks.rules.conditions.values import Fields
 from mcp_hooks.rules.rule_set import RuleSet
 from mcp_hooks.store.engine.database import Database
 from mcp_hooks.tools.toolbox import LocalRoute
@@ -29,6 +30,8 @@ class _Past:
 
     def __init__(self) -> None:
         self.now = 0.0
+        self.needed_a_look: str | None = None
+        """The rule that would have looked at the files for the latest call."""
         self._tools: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._uses: dict[str, deque[float]] = defaultdict(deque)
 
@@ -51,6 +54,10 @@ class _Past:
         return uses[-most] + seconds - self.now if len(uses) >= most else 0
 
     async def ask(self, hook: Hook, call: Call) -> Decision | None:
+        return None
+
+    async def loss(self, rule: Rule, fields: Fields) -> str | None:
+        self.needed_a_look = rule.name or "only_if_lost"
         return None
 
 
@@ -109,6 +116,7 @@ class Replay:
         if "call_id" not in data or (data["source"] == "unknown" and "server" not in data):
             return  # A call that is malformed or names no tool never reaches the rules.
         logged = self._read_call(event)
+        self._past.needed_a_look = None
         today = await self._rules.decide(logged.call, self._past)
         opened = self._open[data["call_id"]] = _OpenCall(event, logged.call, today, await self._gaps(logged, today))
         if opened.surely_runs:
@@ -152,6 +160,7 @@ class Replay:
             conversation=conversation,
             route=route,
             cwd=data.get("cwd"),
+            paths=tuple(data.get("paths", ())),
         )
         knows_roles = caller.has_token or ("cwd" in data and bool(config.roles))
         if config.settings.http.is_reserved(caller.name):  # The roles were in the token, which is not logged.
@@ -171,6 +180,8 @@ class Replay:
     async def _gaps(self, logged: LoggedCall, today: Decision) -> list[str]:
         """What the log lacks, of all that could have led the rules to another action."""
         found = []
+        if self._past.needed_a_look and today.action == "allow":
+            found.append(f"The rule '{self._past.needed_a_look}' needs the files as they were then.")
         for rule in self._rules.rules_for(logged.call):
             written, is_decider = rule.written, rule.name == today.rule != DEFAULT_RULE
             agrees_either_way = written.action == today.action and not is_decider

@@ -7,7 +7,7 @@ from mcp_hooks._util.json import Json
 from mcp_hooks.calls.call import Call, Route
 from mcp_hooks.calls.decision import Decision, Limit
 from mcp_hooks.config import Config
-from mcp_hooks.config.models.rules import LISTING_FIELDS, Hook
+from mcp_hooks.config.models.rules import LISTING_FIELDS, Hook, Rule
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.inspection.survey import Survey, imagined_call
 from mcp_hooks.rules.conditions.values import Fields
@@ -25,6 +25,9 @@ class _NothingHappened:
         return 0
 
     async def ask(self, hook: Hook, call: Call) -> Decision | None:
+        return None
+
+    async def loss(self, rule: Rule, fields: Fields) -> str | None:
         return None
 
 

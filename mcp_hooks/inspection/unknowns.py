@@ -47,8 +47,8 @@ class LoggedCall:
             return "the caller's roles, which are not logged"
         if head == "annotations" and not route.definition:
             return "the tool's annotations, which no server lists today"
-        if head == "paths" and route.source == "agent":
-            return "the call's paths, which are not logged"
+        if head == "paths" and route.source == "agent" and route.kind in ("read", "write") and not self.call.paths:
+            return "the call's paths, which were not logged"
         if head == "arguments" and self.is_cut:
             return "arguments that were cut to fit the log"
         if head == "arguments" and self._is_redacted(field) and not self._denies_anyway(field, rule):

@@ -8,9 +8,11 @@ from mcp_hooks._util.logs import Throttle, log
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import Decision, Limit, over_limit
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.config.models.rules import Hook
+from mcp_hooks.config.models.rules import Hook, Rule
+from mcp_hooks.rules.conditions.values import Fields
 from mcp_hooks.rules.conversation_history import ConversationHistory
 from mcp_hooks.rules.limits import Limits
+from mcp_hooks.rules.looking import Losses
 from mcp_hooks.rules.outside_hooks import OutsideHooks
 from mcp_hooks.rules.rule_set import RuleSet
 
@@ -37,6 +39,7 @@ class Gate:
         self._limits = limits
         self._history = history
         self._outside_hooks = outside_hooks
+        self._losses = Losses()
         self._compiled_from = config.current
         self._rules = RuleSet(config.current.settings.permissions, config.current.server_limits)
         self._throttle = Throttle()
@@ -71,6 +74,8 @@ class Gate:
             return decision.or_stricter(self._database_away(error))
         if exceeded:
             return decision.or_stricter(over_limit(*exceeded))
+        if decision.action == "allow" and self.rules.looks_for_losses:
+            self._losses.note_run(call)
         await self.note_run(call)
         return decision
 
@@ -87,6 +92,9 @@ class Gate:
 
     async def ask(self, hook: Hook, call: Call) -> Decision | None:
         return await self._outside_hooks.ask(hook, call)
+
+    async def loss(self, rule: Rule, fields: Fields) -> str | None:
+        return await self._losses.in_words(rule, fields)
 
     async def _decide(self, call: Call) -> Decision:
         try:

@@ -29,6 +29,7 @@ class FieldTest:
 
     def __init__(self, field: str, written: Any, *, is_for_allow: bool) -> None:
         self._field = field
+        self._written = written
         self._condition = compile_condition(written)
         self._reads_commands = reads_commands(written)
         self._is_for_allow = is_for_allow
@@ -36,7 +37,15 @@ class FieldTest:
         self._operator = only_operator(written)
 
     def fit(self, fields: Fields) -> Fit:
-        values = fields.values(self._field)
+        if (
+            self._field == "arguments.*"
+            and not self._is_for_allow
+            and (few := fields.suspects(self._written)) is not None
+        ):
+            return min(self._fit_of(few, fields), Fit.PARTLY)
+        return self._fit_of(fields.values(self._field), fields)
+
+    def _fit_of(self, values: list[Value], fields: Fields) -> Fit:
         if self._field == "server" and not (self._is_for_allow or self._is_negation):
             values = values + fields.values("likely_servers")
         if self._is_negation and self._field == "arguments.*" and not self._is_for_allow:
@@ -92,6 +101,14 @@ class Match:
                 return Fit.NO
             worst = min(worst, fit)
         return worst
+
+
+def values_met(written: Mapping[str, Any], fields: Fields, field: str) -> list[Any]:
+    """The field's values for which its condition in `match` holds."""
+    condition = compile_condition(written[field]) if field in written else None
+    return (
+        [value.raw for value in fields.values(field) if condition(value, None) is not Verdict.NO] if condition else []
+    )
 
 
 def patterns_met(written: Mapping[str, Any], fields: Fields) -> list[tuple[str, Any]]:

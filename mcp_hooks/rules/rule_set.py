@@ -11,6 +11,7 @@ from mcp_hooks.calls.decision import Action, Decision, Limit, over_limit
 from mcp_hooks.config.models.config_file import Permissions
 from mcp_hooks.config.models.rules import ACTIONS, LISTING_FIELDS, Hook, Rule, rule_name
 from mcp_hooks.events.filters import glob, is_glob
+from mcp_hooks.rules import packs
 from mcp_hooks.rules.conditions.values import Fields
 from mcp_hooks.rules.matching import Fit, Match
 from mcp_hooks.rules.shortlist import Shortlist
@@ -30,6 +31,9 @@ class Lookups(Protocol):
 
     async def ask(self, hook: Hook, call: Call) -> Decision | None:
         """The outside service's decision, or None if it has no objection."""
+
+    async def loss(self, rule: Rule, fields: Fields) -> str | None:
+        """For a rule with `only_if_lost`, a sentence on what the call would lose, or None if it would lose nothing."""
 
 
 class CompiledRule:
@@ -58,7 +62,7 @@ class CompiledRule:
 
 
 class RuleSet:
-    """The rules of one config. The first that decides wins, and `default` comes last."""
+    """The rules of one config. The first that decides wins. The packs come after them, and `default` comes last."""
 
     def __init__(self, permissions: Permissions, server_limits: Sequence[Rule] = ()) -> None:
         self._default = Decision(permissions.default)
@@ -66,6 +70,8 @@ class RuleSet:
         self.rules = [
             CompiledRule(place, rule) for rules in (server_limits, listed) for place, rule in enumerate(rules)
         ]
+        self._pack_rules = [CompiledRule(0, each.rule) for name in permissions.packs for each in packs.load(name).rules]
+        self.looks_for_losses = any(rule.written.only_if_lost for rule in (*self.rules, *self._pack_rules))
         self._after_tools = [glob(pattern) for rule in listed if rule.after for pattern in rule.after.tool]
         restricting = [rule.after for rule in listed if rule.after and rule.enforce and rule.action != "allow"]
         self._restricting_tools = [glob(pattern) for after in restricting for pattern in after.tool]
@@ -94,20 +100,22 @@ class RuleSet:
         return found
 
     async def decide(self, call: Call, lookups: Lookups) -> Decision:
-        if not self.rules:
+        if not (self.rules or self._pack_rules):
             return self._unless_left_to_proxy(call, self._default, None)
         search, fields = _Search(), Fields(call)
         rules, shortlist = self._shortlisted(call)
         for place in shortlist.places(fields):
             rule = rules[place]
-            fit = rule.match.fit(fields)
-            if fit and rule.written.after:
-                fit = min(fit, await _fit_of_history(rule, call, lookups))
-            if fit and (decision := await _decision_of(rule, call, lookups, search)):
-                if not rule.written.enforce:
-                    search.note_trial(decision)
-                elif search.take(self._unless_left_to_proxy(call, decision, rule), fit):
-                    return search.result()
+            fit, decision = await _apply(rule, fields, lookups, search)
+            if decision and not rule.written.enforce:
+                search.note_trial(decision)
+            elif decision and search.take(self._unless_left_to_proxy(call, decision, rule), fit):
+                return search.result()
+        for rule in self._pack_rules if fields.effects.may_have_any else ():
+            if decision := (await _apply(rule, fields, lookups, search))[1]:
+                # A pack's question leaves room for a stricter `default`, and no grant covers the next accident.
+                search.take(decision, Fit.PARTLY)
+                break
         search.take(self._unless_left_to_proxy(call, self._default, None), Fit.FULLY)
         return search.result()
 
@@ -192,6 +200,21 @@ def _as_list(actions: Mapping[str, Action]) -> list[Rule]:
 def _needs_proxy(rule: Rule) -> bool:
     has_annotations = any(field.startswith("annotations.") for field in rule.match)
     return rule.enforce and (has_annotations or rule.match.get("source") == "proxied")
+
+
+async def _apply(rule: CompiledRule, fields: Fields, lookups: Lookups, search: _Search) -> tuple[Fit, Decision | None]:
+    fit, remarks = rule.match.fit(fields), list[str]()
+    if fit and rule.written.after:
+        fit = min(fit, await _fit_of_history(rule, fields.call, lookups))
+    if fit and rule.written.only_if_lost:
+        loss = await lookups.loss(rule.written, fields)
+        fit, remarks = (Fit.PARTLY, [loss]) if loss else (Fit.NO, [])
+    if fit is Fit.PARTLY and fields.passed_limit:
+        remarks.append(f"It could not be judged whole, because it is past the limit of {fields.passed_limit}.")
+    decision = await _decision_of(rule, fields.call, lookups, search) if fit else None
+    if decision and remarks:
+        decision = replace(decision, reason=" ".join([*remarks, decision.reason or ""]).strip())
+    return fit, decision
 
 
 async def _fit_of_history(rule: CompiledRule, call: Call, lookups: Lookups) -> Fit:

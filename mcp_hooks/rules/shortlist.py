@@ -35,6 +35,8 @@ class _FieldSieve:
                 self._others.append(place)
 
     def passing(self, fields: Fields, field: str) -> list[int]:
+        if field == "arguments.*" and fields.bulk:  # Each rule then picks out its own few values.
+            return [*self._others, *(place for place, _ in (*self._by_path, *self._by_text))]
         values = fields.values(field)
         if not values:
             return []

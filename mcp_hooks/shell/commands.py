@@ -45,6 +45,8 @@ class ShellLine:
     """The arguments of its commands and the targets of its redirects, unquoted, any of which may be a path."""
     outputs: tuple[str, ...] = ()
     """The files to which it redirects output."""
+    passed_limit: str | None = None
+    """The limit because of which the line was not read to its end."""
 
 
 def _texts(words: Sequence[Word]) -> set[str]:

@@ -12,12 +12,11 @@ from tree_sitter import Node
 from mcp_hooks.shell import syntax, wrappers
 from mcp_hooks.shell.commands import ANY_COMMAND, Command, ShellLine
 from mcp_hooks.shell.expansions import WordReader
-from mcp_hooks.shell.syntax import Misread, text_of
+from mcp_hooks.shell.syntax import Misread, PastLimit, text_of
 from mcp_hooks.shell.words import UNKNOWN, Word, quoted
 
 MOST_COMMANDS = 1000
 MOST_PARSES = 200
-MOST_PROCESSOR_SECONDS = 0.25
 MOST_PARSED_CHARACTERS = 200_000
 
 _SIMPLE = ("command", "declaration_command", "unset_command")
@@ -44,20 +43,31 @@ class LineReader:
         self._commands: list[Command] = []
         self._seen_words: list[Word] = []
         self._outputs: list[str] = []
+        self._documents: dict[str, str] = {}
         self._source = b""
-        self._deadline = time.thread_time() + MOST_PROCESSOR_SECONDS
+        self._deadline = time.thread_time() + syntax.MOST_PROCESSOR_SECONDS
         self._parses = 0
         self._parsed_characters = 0
         self._words = WordReader(self)
 
     def read(self, line: str) -> ShellLine:
+        passed_limit = None
         try:
+            line = syntax.without_long_documents(line, self._documents, self._deadline)
+            if len(line) > syntax.MOST_CHARACTERS:
+                raise PastLimit(f"{syntax.MOST_CHARACTERS:,} characters")
             self.script(line)
-        except (Misread, RecursionError):
+        except (Misread, RecursionError) as error:
             self._is_understood = False
+            passed_limit = str(error) if isinstance(error, PastLimit) else None
         words = dict.fromkeys(word.written for word in self._seen_words if word.written)
         return ShellLine(
-            tuple(self._commands), self._is_understood, self.has_other_effects, tuple(words), tuple(self._outputs)
+            tuple(self._commands),
+            self._is_understood,
+            self.has_other_effects,
+            tuple(words),
+            tuple(self._outputs),
+            passed_limit,
         )
 
     @contextmanager
@@ -65,7 +75,7 @@ class LineReader:
         self._parses += 1
         self._parsed_characters += len(script)
         if self._parses > MOST_PARSES or self._parsed_characters > MOST_PARSED_CHARACTERS:
-            raise Misread
+            raise PastLimit(f"{MOST_PARSES} nested scripts, with {MOST_PARSED_CHARACTERS:,} characters in all")
         outer_source = self._source
         self._source, root = syntax.parse(script, self._deadline)
         try:
@@ -91,8 +101,13 @@ class LineReader:
         elif node.type == "redirected_statement":
             self.statement(children[0], [*children[1:], *redirects])
         elif node.type in _CHAINS:
+            rests = []
+            while node.children[0].type == "list":  # A long chain nests deeply to the left, so this is no recursion.
+                self._check_gaps(node)
+                rests.append(node.children[1:])
+                node = node.children[0]
             self._check_gaps(node)
-            self._parts(children[:-1])
+            self._parts([*node.children, *(child for rest in reversed(rests) for child in rest)][:-1])
             self.statement(children[-1], redirects)
         else:
             self._compound(node)
@@ -202,8 +217,7 @@ class LineReader:
             raise Misread
         if node.type == "heredoc_redirect":
             text = syntax.here_document(self._source, node)
-            if not syntax.is_quoted(rest[0]):
-                text = self._words.expand_text(text)
+            text = self._documents.get(text, text) if syntax.is_quoted(rest[0]) else self._words.expand_text(text)
             inputs.append(UNKNOWN if descriptor else text)
             self._rest_of_header(rest[:-2], word_nodes, inputs)
             return
@@ -239,8 +253,10 @@ class LineReader:
             return
         self._seen_words += words if "/" in words[0].text else words[1:]
         is_keyword = _KEYWORDS.fullmatch(words[0].text) and (words[0].text, words[-1].text) != ("[[", "]]")
-        if is_keyword or len(self._commands) >= MOST_COMMANDS or len(self._seen_words) > MOST_PARSED_CHARACTERS:
+        if is_keyword:
             raise Misread
+        if len(self._commands) >= MOST_COMMANDS or len(self._seen_words) > MOST_PARSED_CHARACTERS:
+            raise PastLimit(f"{MOST_COMMANDS:,} commands")
         self._commands.append(Command(tuple(words)))
         for inner in wrappers.run_by(words, standard_input):
             if not isinstance(inner, str):

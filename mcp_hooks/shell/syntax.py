@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
+from uuid import uuid4
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -11,10 +12,20 @@ _BASH = Language(tree_sitter_bash.language())
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _CHUNK_BYTES = 256
 _MOST_PIPES = 1000
+_QUOTED_DOCUMENT = re.compile(r"""<<(-?)[ \t]*(?:'([\w .!-]+)'|"([\w .!-]+)"|\\([\w.!-]+))[^\n]*\n""")
+_LONG_DOCUMENT = 1000
+
+# These limits keep one line from stalling other callers.
+MOST_CHARACTERS = 65_536
+MOST_PROCESSOR_SECONDS = 0.25
 
 
 class Misread(Exception):
     """The tree may not be what a shell makes of the text."""
+
+
+class PastLimit(Misread):
+    """The line is not read to its end. The message names the limit."""
 
 
 def text_of(node: Node) -> str:
@@ -37,6 +48,46 @@ def parse(script: str, deadline: float) -> tuple[bytes, Node]:
     return source, root
 
 
+def without_long_documents(script: str, documents: dict[str, str], deadline: float) -> str:
+    """A quoted here-document is only data, so it counts against no limit.
+
+    Each long one's body is replaced by a line that stands for it, which becomes its key in `documents`.
+    """
+    parts, stand_ins, position, searched_to = [], {}, 0, 0
+    while len(script) > _LONG_DOCUMENT and (header := _QUOTED_DOCUMENT.search(script, searched_to)):
+        delimiter, indent = header[2] or header[3] or header[4], "\t*" if header[1] else ""
+        end = re.compile(rf"^{indent}{re.escape(delimiter)}$", re.MULTILINE).search(script, header.end())
+        if not end:
+            break
+        searched_to = end.end()
+        if end.start() - header.end() > _LONG_DOCUMENT:
+            stand_in, body = f"{uuid4().hex}\n", script[header.end() : end.start()]
+            stand_ins[stand_in] = re.sub(r"(?m)^\t+", "", body) if indent else body
+            parts += [script[position : header.end()], stand_in]
+            position = end.start()
+    short = "".join([*parts, script[position:]])
+    if not stand_ins or len(short) > MOST_CHARACTERS:
+        return script
+    # What looks like a here-document may stand in a string or a comment, and then its lines are commands.
+    source, root = parse(short, deadline)
+    for stand_in in stand_ins:
+        start = source.find(stand_in[:-1].encode())
+        node = root.descendant_for_byte_range(start, start + 1)
+        if not (node and node.type == "heredoc_body" and _is_verbatim(root, start, start + 1)):
+            return script
+    documents |= stand_ins
+    return short
+
+
+def links_of_chain(node: Node) -> list[Node]:
+    """The commands of `a && b || c`. The grammar nests them, and a long chain would overflow the stack."""
+    links: list[Node] = []
+    while node.type == "list":
+        node, *others = node.named_children
+        links += reversed(others)
+    return [node, *reversed(links)]
+
+
 def _tree_of(source: bytes, deadline: float) -> Node:
     """Recovering from errors takes the parser quadratic time, so a long text gets a trial that ends at the deadline."""
 
@@ -44,12 +95,12 @@ def _tree_of(source: bytes, deadline: float) -> Node:
         return source[offset : offset + _CHUNK_BYTES] if time.thread_time() < deadline else b""
 
     # A long unfinished pipeline is slow only after its last byte is read, where the trial cannot end it.
-    if source.count(b"|") > _MOST_PIPES:
-        raise Misread
+    if source.count(b"|") - 2 * source.count(b"||") > _MOST_PIPES:
+        raise PastLimit(f"{_MOST_PIPES:,} pipes")
     if len(source) > _CHUNK_BYTES:
         Parser(_BASH).parse(next_chunk)
     if time.thread_time() >= deadline:
-        raise Misread
+        raise PastLimit(f"{MOST_PROCESSOR_SECONDS} s of parsing")
     return Parser(_BASH).parse(source).root_node
 
 

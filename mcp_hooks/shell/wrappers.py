@@ -53,7 +53,7 @@ class Syntax:
 
 
 _DIGITS = " ".join(f"-{digit}" for digit in range(10))
-_WRAPPERS = {
+WRAPPERS = {
     "builtin": Syntax(),
     "busybox": Syntax(),
     "command": Syntax("-p -v -V"),
@@ -70,14 +70,14 @@ _WRAPPERS = {
     "time": Syntax("-p -v -a -l --verbose", "-f -o --format --output"),
     "timeout": Syntax("-v --foreground --preserve-status --verbose", "-k -s --kill-after --signal", operands=1),
 }
-_XARGS = Syntax("-0 -r -t -x -p --null --no-run-if-empty --verbose", "-I -n -P -L -d -s -a -E --max-args --max-procs")
+XARGS = Syntax("-0 -r -t -x -p --null --no-run-if-empty --verbose", "-I -n -P -L -d -s -a -E --max-args --max-procs")
 _WATCH = Syntax("-d -t -b -e -g -c", "-n --interval")
 _SHELL = Syntax("-a -c -e -f -i -l -n -s -u -v -x -E --login --noprofile --norc --posix", "-o -O")
 _GIT = Syntax(
     "-p -P -v -h --paginate --no-pager --bare --no-optional-locks --no-replace-objects --literal-pathspecs",
     "-C -c --git-dir --work-tree --namespace",
 )
-_SHELLS = ("sh", "bash", "rbash", "dash", "ash", "ksh", "mksh", "zsh")
+SHELLS = ("sh", "bash", "rbash", "dash", "ash", "ksh", "mksh", "zsh")
 _OPAQUE = ("su", "runuser", "chroot", "parallel", "fish", "csh", "tcsh", "enable", "fc")
 """Programs that run commands in ways which are not read here."""
 _OPAQUE_OPTIONS = {"hash": "p", "mapfile": "C", "readarray": "C", "compgen": "CFW", "jobs": "x"}
@@ -110,11 +110,11 @@ def run_by(words: Words, standard_input: str) -> list[Inner]:
 
 
 def _run_by(program: str, arguments: Words, standard_input: str) -> Iterator[Inner]:
-    if program in _WRAPPERS:
-        options, command = _WRAPPERS[program].split(arguments)
+    if program in WRAPPERS:
+        options, command = WRAPPERS[program].split(arguments)
         if program != "command" or not options.keys() & {"-v", "-V"}:
             yield _without_assignments(command) if program in ("env", "sudo", "time") else command
-    elif program in _SHELLS:
+    elif program in SHELLS:
         yield _script_of_shell(arguments, standard_input)
     elif program in ("source", "."):
         yield _script_in_file(Syntax().split(arguments)[1], standard_input)
@@ -173,7 +173,7 @@ def _script_in_file(operands: Words, standard_input: str) -> str:
 
 
 def _command_of_xargs(arguments: Words) -> Words:
-    options, command = _XARGS.split(arguments)
+    options, command = XARGS.split(arguments)
     if not command:
         return [Word("echo"), ANY_WORDS]
     placeholder = options.get("-I")

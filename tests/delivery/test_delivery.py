@@ -290,7 +290,7 @@ async def test_rotation_signs_with_both_secrets_for_a_day(project, receiver, mon
         assert Webhook(old["secret"]).verify(post.raw, post.headers) == Webhook(new["secret"]).verify(
             post.raw, post.headers
         )
-        monkeypatch.setattr("mcp_hooks.subscriptions.subscription.ROTATION_SECONDS", -1)
+        monkeypatch.setattr("mcp_hooks.destinations.receiver.ROTATION_SECONDS", -1)
         newest = await hooks.subscriptions.update(ANN, old["id"], rotate_secret=True)
         await emit(hooks)
         post = (await receiver.wait(2))[1]

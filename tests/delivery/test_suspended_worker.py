@@ -13,7 +13,7 @@ STOPS_BETWEEN_LEASE_AND_POST = """
 import os, signal
 from mcp_hooks.cli import main
 from mcp_hooks.delivery import sender
-from mcp_hooks.store import queue
+from mcp_hooks.store.tables import queue
 
 def stop_and_attempt(*arguments):
     print(flush=True)

@@ -26,7 +26,7 @@ async def register(context):
 """
 OTHER_LEASE = """
 from mcp_hooks.delivery import worker
-from mcp_hooks.store import queue
+from mcp_hooks.store.tables import queue
 
 async def register(context):
     worker._RENEW_SECONDS *= {seconds} / queue.LEASE_SECONDS

@@ -46,9 +46,11 @@ async def resolver(host):
 
 @pytest.fixture
 def loopback_is_proxied(monkeypatch):
-    guard = Config.guard
-    monkeypatch.setattr(Config, "guard", lambda config, **where: replace(guard(config, **where), resolver=resolver))
-    monkeypatch.setattr(guard, "bypasses_proxy", lambda host: False)
+    real_guard = Config.guard
+    monkeypatch.setattr(
+        Config, "guard", lambda config, **where: replace(real_guard(config, **where), resolver=resolver)
+    )
+    monkeypatch.setattr("mcp_hooks.net.guard.bypasses_proxy", lambda host: False)
 
 
 @pytest.fixture
@@ -67,7 +69,9 @@ async def post(hooks, url, *, trusted=True):
     """The reply's status, or the network's fault."""
     endpoint = Endpoint(url, loopback=True)
     try:
-        async with hooks.connections.post(endpoint.parsed, {}, b"{}", trusted=trusted, timeout=10) as response:
+        async with hooks.connections.post(
+            endpoint.parsed, {}, b"{}", trusted=trusted, loopback=endpoint.loopback, timeout=10
+        ) as response:
             return response.status
     except NetworkFault as fault:
         return str(fault)

@@ -140,7 +140,7 @@ async def test_an_unread_stderr_stops_neither_calls_nor_sigterm_and_its_losses_a
 def test_a_crashs_message_gets_out_after_a_flood():
     program = """
 import sys
-from mcp_hooks import process
+from mcp_hooks._util import process
 async def main():
     for _ in range(5000):
         print("x" * 1000, file=sys.stderr)

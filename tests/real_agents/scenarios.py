@@ -6,10 +6,11 @@ import subprocess
 import pytest
 from standardwebhooks import Webhook
 
-from tests.real_agents.programs import AGENTS, Codex, Gemini, require_loopback_only
+from tests.real_agents.programs import AGENTS, ClaudeCode, Codex, Gemini, require_loopback_only
 from tests.real_agents.stand_in_model import LAST_WORDS, StandInModel, ToolCall
 from tests.support import DEADLINE, eventually
 from tests.support.project import COMMAND, SECRET, webhook
+from tests.support.repositories import with_work_to_lose
 
 pytestmark = pytest.mark.anyio
 
@@ -165,3 +166,20 @@ async def test_gemini_reaches_no_denied_file_by_cleaning_or_completing_a_path(se
     assert key.read_text() == "hidden words"
     assert "hidden words" not in str(session.model.results)
     assert [outcome["is_error"] for _, outcome in await session.recorded_calls()] == [True] * 3
+
+
+@pytest.mark.parametrize("session", [ClaudeCode], indirect=True)
+async def test_a_fresh_install_asks_before_work_is_lost_and_never_during_ordinary_work(session):
+    agent, shop = session.agent, with_work_to_lose(session.agent.workspace)
+    session.config.unlink()
+    session.mcp_hooks("install", agent.name)
+    commit = "git add total.txt && git -c user.name=Test -c user.email=test@example.com commit -m Total"
+    work = agent.write(shop / "total.txt", "3"), agent.shell("grep 3 total.txt"), agent.shell(commit)
+    session.start(*work, agent.shell("git reset --hard"))
+    await eventually(lambda: session.process.poll() is not None)
+
+    # Without a terminal nobody can answer, so Claude Code refuses what it would ask about.
+    assert (shop / "src/cart.py").read_text() == "not committed\n"
+    assert ["needs your approval" in result for result in session.model.results] == [False, False, False, True]
+    assert "1 file changed" in session.model.results[2]
+    assert "would discard changes to src/cart.py" in session.model.results[3]

@@ -108,7 +108,8 @@ async def test_the_request_is_signed_and_redacted_and_never_cut(project, receive
     }
     assert claude.headers["x-team"] == "data"
     about = {"tool": "opa", "server": "db", "caller": "ann", "roles": ["intern"]}
-    assert opa.body == {"input": about | {"arguments": {"token": "abcdef"}}}
+    where = {"kind": None, "paths": [], "cwd": None, "project": None}
+    assert opa.body == {"input": about | where | {"arguments": {"token": "abcdef"}}}
     assert whole.body["tool_input"] == {"token": "abcdef", "text": large + "\ud800"}
     assert (refused.action, refused.retry_after) == ("deny", None)
     assert "too large" in refused.reason

@@ -45,7 +45,7 @@ def path_verdict(pattern, value, base=None, is_named=True):
         ("**/key.pem", "C:\\work\\KEY.pem. ", "doubt", "doubt"),
         (ENV, "my project/.env", "yes", "yes"),
         (ENV, ' "/nowhere/.env" ', "yes", "doubt"),
-        (ENV, "/nowhere/.env\0/../a", "yes", "yes"),
+        (ENV, "/nowhere/.env\0/../a", "doubt", "doubt"),
         (ENV, "/nowhere/a\nb/../.env", "yes", "yes"),
         (ENV, "https://example.com/.env", "yes", "no"),
         (ENV, ".env\nnode_modules\n", "yes", "no"),

@@ -38,7 +38,7 @@ ENVELOPE = {
 WITH_FEW_SESSIONS = """
 import sys
 from mcp_hooks.cli import main
-from mcp_hooks.server import http_sessions
+from mcp_hooks.server.http import sessions
 sessions.MAX_IDLE_PER_CALLER = 3
 sys.argv[1:] = ["serve", "--http", "--port", "0"]
 main()

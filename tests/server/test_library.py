@@ -154,7 +154,8 @@ async def test_a_rule_that_matches_no_tool_of_the_host_gets_a_warning(project, c
     mcp_hooks.attach(server := MCPServer("orders", log_level=None), project.path)
     server.add_tool(lambda: "Shipped.", "ship")
     async with Client(server):
-        assert caplog.messages == ["The permission rule 'shipp' matches no tool. Did you mean 'ship'?"]
+        warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert warnings == ["The permission rule 'shipp' matches no tool. Did you mean 'ship'?"]
 
 
 def test_the_package_says_that_it_is_typed():

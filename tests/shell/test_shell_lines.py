@@ -10,7 +10,8 @@ import pytest
 
 from mcp_hooks.rules.conditions.commands import CommandGlob
 from mcp_hooks.rules.conditions.verdicts import Verdict
-from mcp_hooks.shell import MOST_CHARACTERS, read_line
+from mcp_hooks.shell import read_line
+from mcp_hooks.shell.syntax import MOST_CHARACTERS
 
 
 def meets(line, pattern):

@@ -2,12 +2,13 @@
 
 import math
 import re
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
 from mcp_hooks._util.json_document import Keys
 from mcp_hooks.agents.install.documents import Document, prune, section
-from mcp_hooks.agents.install.layouts import HookLayout, Wanted
+from mcp_hooks.agents.install.layouts import IS_WINDOWS, HookLayout, Wanted
 
 _SECONDS_WITHOUT_APPROVAL = 30
 
@@ -40,6 +41,19 @@ def remove(document: Document, client: str, layout: HookLayout, original: dict[s
         prune(document, ["hooks"], original)
         if layout.has_version and "hooks" not in document.data and "version" not in original:
             document.remove(["version"])
+
+
+def installed_words(document: Document, client: str, layout: HookLayout) -> list[str] | None:
+    """The command of our hook before a tool. None if the client's settings have none."""
+    for place in _our_places(document, client, layout, layout.before[0]):
+        entry: Any = document.data
+        for key in place:
+            entry = entry[key]
+        line = next(entry[key] for key in ("command", "bash", "powershell", "exec") if key in entry)
+        if "args" in entry:
+            return [line, *entry["args"]]
+        return [word.strip("'\"") for word in shlex.split(line, posix=not IS_WINDOWS) if word != "&"]
+    return None
 
 
 def _entry(client: str, layout: HookLayout, event: str, wanted: Wanted) -> dict[str, Any]:

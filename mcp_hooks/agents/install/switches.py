@@ -40,15 +40,15 @@ _SWITCHES = {
 }
 
 
-def in_the_way(client: str, folder: Path) -> Iterator[str]:
-    """A sentence for each such setting that holds for an agent that works in `folder`."""
+def in_the_way(client: str, folder: Path) -> Iterator[tuple[Path, str]]:
+    """The file of each such setting that holds for an agent that works in `folder`, and a sentence on it."""
     settings = {file: _settings_in(file) for file in _files_of(client, folder)}
     for switch in _SWITCHES.get(client, []):
         values = [(file, documents.lookup(data, list(switch.keys))) for file, data in settings.items()]
         file, value = next(((file, value) for file, value in values if isinstance(value, bool | list)), (None, None))
         with suppress(TypeError):  # The client reports a value of the wrong type itself.
             if file and switch.is_in_the_way(value):
-                yield f"The setting {'.'.join(switch.keys)} in {file} {switch.effect}."
+                yield file, f"The setting {'.'.join(switch.keys)} in {file} {switch.effect}."
 
 
 def has_hooks_in_codex_config(config_file: Path) -> bool:

@@ -32,7 +32,7 @@ from mcp_hooks.config.models.field_types import (
 )
 from mcp_hooks.config.models.oauth import OAuth
 from mcp_hooks.config.models.oidc import Oidc
-from mcp_hooks.config.models.rules import Names, Rule, read_rules
+from mcp_hooks.config.models.rules import Names, Rule, read_packs, read_rules
 from mcp_hooks.events.callers import OIDC_PREFIX
 from mcp_hooks.net.guard import is_loopback_host
 from mcp_hooks.subscriptions.options import Options, Seconds
@@ -160,6 +160,10 @@ class Permissions(Block):
     rules: dict[Trimmed, Level] | list[Rule] = Field(
         default={},
         description="Tool names or globs to levels; or a list of rules, of which the first that decides wins.",
+    )
+    packs: Annotated[list[str], BeforeValidator(read_packs, json_schema_input_type=list[str] | str)] = Field(
+        default=[],
+        description='Ready-made rules that ask before an accident: "*", or their names. They come after `rules`.',
     )
     protect_config: bool | None = Field(
         default=None,

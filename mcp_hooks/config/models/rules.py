@@ -18,8 +18,26 @@ KINDS = ("shell", "read", "write", "fetch", "mcp", "other")
 LISTING_FIELDS = ("server", "source", "caller", "role", "cwd", "annotations", "kind")
 """The fields of `match` that are known before a tool is called."""
 
-_FIELDS = (*LISTING_FIELDS, "arguments", "paths")
-_OPERATORS = ("path", "host", "command", "regex", "above", "below", "not")
+PATH_EFFECTS = ("deletes", "overwrites", "writes", "changes_mode", "shows", "sends")
+EFFECT_FIELDS = (*PATH_EFFECTS, "runs", "prints", "runs_download", "discards", "sql")
+"""The fields of `match` that say what a call would do. `rules/effects/` works them out."""
+PLACES = (
+    "project",
+    "repository",
+    "build",
+    "cache",
+    "temporary",
+    "home",
+    "system",
+    "disk",
+    "elsewhere",
+    "credentials",
+    "startup",
+)
+PACKS = ("files", "git", "databases", "infrastructure", "publishing", "secrets", "system")
+_DISCARDS = ("changes", "untracked", "ignored", "stash", "branch", "worktree")
+_FIELDS = (*LISTING_FIELDS, "arguments", "paths", *EFFECT_FIELDS)
+_OPERATORS = ("path", "place", "host", "command", "words", "regex", "above", "below", "not", "all")
 
 
 def _action(value: Any) -> str:
@@ -50,6 +68,10 @@ def _check_operator(condition: dict[str, Any]) -> None:
     [(operator, operand)] = condition.items()
     if operator == "not":
         _check_condition(operand)
+    elif operator == "all":
+        if not isinstance(operand, list):
+            raise ValueError("'all' needs a list of conditions")
+        _check_condition(operand)
     elif operator in ("above", "below"):
         if isinstance(operand, bool) or not isinstance(operand, int | float) or operand != operand:
             raise ValueError(f"'{operator}' needs a number")
@@ -66,6 +88,8 @@ def _check_pattern(operator: str, pattern: str) -> None:
         check_regex(pattern)
     elif operator == "path" and not re.match(r"[/~]|\*\*(/|$)|[A-Za-z]:[/\\]", pattern):
         raise ValueError(f"the path '{pattern}' has no base; start it with /, with ~/ or, for any folder, with **/")
+    elif operator == "place" and pattern not in PLACES:
+        raise ValueError(f"'{pattern}' is not one of {', '.join(PLACES)}.{suggest(pattern, PLACES)}")
     elif operator == "host" and ("/" in pattern or pattern.count(":") == 1):
         raise ValueError(f"the host '{pattern}' must be a name or a glob, without a scheme, port or path")
 
@@ -83,13 +107,15 @@ def _check_match(match: dict[str, Any]) -> dict[str, Any]:
         try:
             _check_condition(condition)
             _check_known_word(field, condition)
+            if (field in ("runs", "prints")) != ("'words':" in repr(condition)):
+                raise ValueError('{"words": PATTERN} is the condition for runs and prints, and only for them')
         except ValueError as error:
             raise ValueError(f"'{field}': {error}") from None
     return match
 
 
 def _check_known_word(field: str, condition: Any) -> None:
-    known = {"source": SOURCES, "kind": KINDS}.get(field)
+    known = {"source": SOURCES, "kind": KINDS, "discards": _DISCARDS}.get(field)
     for word in condition if isinstance(condition, list) else [condition]:
         if known and isinstance(word, str) and word.isalpha() and word not in known:
             raise ValueError(f"'{word}' is not one of {', '.join(known)}")
@@ -151,6 +177,10 @@ class Rule(StrictBlock):
         default={}, description="Fields to conditions, all of which must hold."
     )
     after: After | None = None
+    only_if_lost: bool = Field(
+        default=False,
+        description="Look at what `deletes`, `overwrites` or `discards` matched, and apply only if work would be lost.",
+    )
     action: Action | None = None
     limit: RateText | None = Field(default=None, description="For each caller, such as `30/minute`.")
     hook: Hook | None = None
@@ -165,9 +195,27 @@ class Rule(StrictBlock):
     def _does_one_thing(self) -> Self:
         if [self.action, self.limit, self.hook].count(None) != 2:
             raise ValueError("give exactly one of action, limit and hook")
+        if self.only_if_lost and (
+            self.action == "allow" or self.match.keys().isdisjoint(("deletes", "overwrites", "discards"))
+        ):
+            raise ValueError("only_if_lost is for a rule that restricts by deletes, overwrites or discards")
         if self.action == "hide" and self.depends_on_the_call:
             raise ValueError("a listing has no arguments or history, so hide cannot depend on them; use deny")
         return self
+
+
+def read_packs(written: Any) -> Any:
+    names = (
+        [name.strip().lower() if isinstance(name, str) else name for name in written]
+        if isinstance(written, list)
+        else [written]
+    )
+    for name in names:
+        if name not in ("*", *PACKS):
+            raise ValueError(
+                f"'{name}' is not a pack; use \"*\" or some of {', '.join(PACKS)}.{suggest(str(name), PACKS)}"
+            )
+    return [pack for pack in PACKS if pack in names or "*" in names]
 
 
 def rule_name(place: int, name: object) -> str:

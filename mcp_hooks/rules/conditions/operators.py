@@ -11,6 +11,8 @@ from mcp_hooks.rules.conditions import hosts, paths
 from mcp_hooks.rules.conditions.commands import CommandGlob
 from mcp_hooks.rules.conditions.values import Value
 from mcp_hooks.rules.conditions.verdicts import Verdict
+from mcp_hooks.rules.conditions.words import WordPatterns
+from mcp_hooks.shell.steps import Step
 
 Condition = Callable[[Value, shell.Command | None], Verdict]
 """The second argument is one command of the value, if the value is being read as a shell line."""
@@ -29,6 +31,11 @@ def compile_condition(written: Any) -> Condition:
         inner = compile_condition(operand)
         return lambda value, command: _OPPOSITE[inner(value, command)]
     operands = operand if isinstance(operand, list) else [operand]
+    if operator == "all":
+        return _all_of([compile_condition(each) for each in operands])
+    if operator == "words":
+        wanted = WordPatterns(operands)
+        return lambda value, _: Verdict.of(isinstance(value.raw, Step) and wanted.match(value.raw))
     return _any_of([_OPERATORS[operator](each) for each in operands])
 
 
@@ -36,7 +43,7 @@ def alternatives(written: Any) -> list[Any]:
     """The conditions of which any one is enough: the items of a list, and each operand of an operator."""
     if isinstance(written, list):
         return [each for choice in written for each in alternatives(choice)]
-    if isinstance(written, dict) and "not" not in written:
+    if isinstance(written, dict) and written.keys().isdisjoint(("not", "all")):
         [(operator, operand)] = written.items()
         return [{operator: each} for each in operand] if isinstance(operand, list) else [written]
     return [written]
@@ -46,7 +53,9 @@ def reads_commands(written: Any) -> bool:
     """Whether the condition judges the commands of a shell line one by one."""
     if isinstance(written, list):
         return any(map(reads_commands, written))
-    return isinstance(written, dict) and ("command" in written or reads_commands(written.get("not")))
+    return isinstance(written, dict) and (
+        "command" in written or reads_commands(written.get("not") or written.get("all"))
+    )
 
 
 def only_operator(written: Any) -> str | None:
@@ -72,6 +81,18 @@ def _any_of(choices: list[Condition]) -> Condition:
         return next((verdict for verdict in (Verdict.YES, Verdict.DOUBT) if verdict in verdicts), Verdict.NO)
 
     return choices[0] if len(choices) == 1 else judge
+
+
+def _all_of(parts: list[Condition]) -> Condition:
+    def judge(value: Value, command: shell.Command | None) -> Verdict:
+        worst = Verdict.YES
+        for part in parts:
+            if (verdict := part(value, command)) is Verdict.NO:
+                return verdict
+            worst = verdict if verdict is Verdict.DOUBT else worst
+        return worst
+
+    return judge
 
 
 def _plain(written: str | float | bool) -> Condition:
@@ -107,6 +128,10 @@ def _path(pattern: str) -> Condition:
     return lambda value, _: wanted.judge(value.path)
 
 
+def _place(kind: str) -> Condition:
+    return lambda value, _: Verdict.of(kind in value.kinds_of_place)
+
+
 def _host(pattern: str) -> Condition:
     wanted = hosts.HostGlob(pattern)
     return lambda value, _: wanted.judge(value.host)
@@ -119,6 +144,7 @@ def _command(pattern: str) -> Condition:
 
 _OPERATORS: dict[str, Callable[[Any], Condition]] = {
     "path": _path,
+    "place": _place,
     "host": _host,
     "command": _command,
     "regex": _regex,

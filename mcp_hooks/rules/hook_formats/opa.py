@@ -15,6 +15,10 @@ def request(call: Call, tool: str, arguments: Json) -> Json:
             "caller": call.caller.name,
             "roles": list(call.caller.roles),
             "arguments": arguments,
+            "kind": call.route.kind,
+            "paths": list(call.paths),
+            "cwd": call.cwd,
+            "project": call.caller.project,
         }
     }
 

@@ -27,6 +27,7 @@ _OF_EDITORS_USER = re.compile(
 # JSON can spell any letter of a key as an escape.
 _EDITORS_SWITCH = re.compile(r"use\w*Hooks|hookFilesLocations|\\u00[2-7]", re.IGNORECASE)
 
+FOLDER_NAMES = frozenset(_FILES_IN_FOLDER)
 LAST_NAMES = frozenset({name.rpartition("/")[2] for name in _ENDINGS} | {".code-workspace"})
 
 

@@ -4,9 +4,9 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from platformdirs import user_state_path
 
@@ -14,10 +14,12 @@ from mcp_hooks import shell
 from mcp_hooks.calls.call import Call
 from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
 from mcp_hooks.config import Config, LiveConfig
+from mcp_hooks.rules.conditions.bulk import FROM_TEXTS, Bulk, texts_in
 from mcp_hooks.rules.conditions.links import follow
 from mcp_hooks.rules.conditions.path_spellings import loosely
 from mcp_hooks.rules.conditions.paths import read_path
 from mcp_hooks.rules.conditions.values import MOST_VALUES
+from mcp_hooks.rules.effects.of_call import Effects
 from mcp_hooks.rules.protect_config import hook_settings, own_commands
 from mcp_hooks.shell.only_reading import words_that_may_be_changed
 
@@ -103,7 +105,9 @@ class OwnFiles:
             return _TOO_MANY_FOLDERS
 
     def _judge(self, call: Call) -> Decision | None:
-        texts = list(islice(_texts_in(call.arguments), MOST_VALUES + 1))
+        texts = [*texts_in(call.arguments), *(("", name) for name in call.arguments if not name.isidentifier())]
+        if len(texts) > FROM_TEXTS:
+            texts = Bulk(texts).holding([*self._last_names, *hook_settings.FOLDER_NAMES, "mcp-hooks", "mcp_hooks"])
         if len(texts) > MOST_VALUES:
             return _TOO_MANY_TEXTS
         bases = self._bases_for(call)
@@ -111,6 +115,8 @@ class OwnFiles:
         may_read_log = self.config.shares_projects
         if any(own_commands.needs_a_person(line, may_read_log=may_read_log) for line in _command_lines(call, texts)):
             return _RUNS_OWN_COMMAND
+        if self._is_changed_by_line(call):
+            return _NAMES_OWN_FILE
         use = _use_of_files(call, texts)
         if any(self._is_named_by(call, path, bases, use) for path in call.paths):
             return _NAMES_OWN_FILE
@@ -123,6 +129,15 @@ class OwnFiles:
             if is_line and (self._is_named_in_line(call, text, bases) or self._removes_folder(call, text, bases)):
                 return _NAMES_OWN_FILE
         return None
+
+    def _is_changed_by_line(self, call: Call) -> bool:
+        """Following the line also finds a file that it reaches through `cd`, a variable or a short script."""
+        line = str(call.arguments.get("command")).casefold() if call.route.kind == "shell" else ""
+        if not any(name in line for name in self._last_names):
+            return False
+        effects = Effects.of(call)
+        changed = (path for path in (*effects.writes, *effects.deletes) if path.startswith("/"))
+        return any(self._is_named_by(call, path, {"/"}, "any") for path in changed)
 
     def _bases_for(self, call: Call) -> set[str]:
         if call.route.source == "agent" and call.cwd:
@@ -240,17 +255,3 @@ def _folders_among(call: Call, texts: list[str], bases: set[str]) -> set[str]:
         if len(folders) > _MOST_FOLDERS:
             raise _TooManyFolders
     return folders
-
-
-def _texts_in(arguments: Any) -> Iterator[tuple[str, str]]:
-    """Every string at any depth, with the name that it stands under. Some tools have paths as keys, too."""
-    pending: list[tuple[str, Any]] = [("", arguments)]
-    while pending:
-        key, value = pending.pop()
-        if isinstance(value, str):
-            yield key, value
-        elif isinstance(value, dict):
-            yield from (("", name) for name in value if not name.isidentifier())
-            pending += value.items()
-        elif isinstance(value, list):
-            pending += ((key, item) for item in value)

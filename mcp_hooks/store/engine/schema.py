@@ -33,3 +33,7 @@ def migrate(tx: "Tx", wanted: int) -> None:
         for sql in statements.functions(tx.engine):
             tx.run_sql(sql)
     tx.run("set_version", version=wanted)
+
+
+def size_in_bytes(tx: "Tx") -> int:
+    return int(tx.value("get_database_bytes"))

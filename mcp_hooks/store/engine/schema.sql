@@ -28,3 +28,8 @@ SELECT revision FROM state
 
 -- name: set_key_check
 UPDATE state SET key_check = :key_check
+
+-- name: get_database_bytes
+SELECT page_count * page_size FROM pragma_page_count, pragma_page_size  -- if sqlite
+SELECT CAST(SUM(pg_total_relation_size(oid)) AS BIGINT) FROM pg_class  -- if postgres
+WHERE relnamespace = CAST('mcp_hooks' AS regnamespace) AND relkind = 'r'  -- if postgres
