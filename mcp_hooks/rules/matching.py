@@ -46,6 +46,8 @@ class FieldTest:
         return self._fit_of(fields.values(self._field), fields)
 
     def _fit_of(self, values: list[Value], fields: Fields) -> Fit:
+        if not (values or self._is_negation or self._field == "server"):
+            return Fit.NO
         if self._field == "server" and not (self._is_for_allow or self._is_negation):
             values = values + fields.values("likely_servers")
         if self._is_negation and self._field == "arguments.*" and not self._is_for_allow:

@@ -15,6 +15,7 @@ _PARAMETER = re.compile(
     r"\$\{?(?P<name>\w+|[@*])(?:\[[@*]\])?(?:(?P<operator>:?[-=?]|%/)(?P<default>.*))?\}?", re.DOTALL
 )
 _IN_PLAIN_TEXT = re.compile(r"\\([$`\\\"])|\$\w+|\$\{\w+\}")
+_PLAIN_WORD = re.compile(r"[\w./:@+-]+")
 _BRACE_LIST = re.compile(r"(?<!\$)\{([^{}\s]*,[^{}\s]*)\}")
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "process_substitution", "arithmetic_expansion")
 
@@ -46,6 +47,8 @@ class Filler:
         return Text(_IN_PLAIN_TEXT.sub(lambda found: found[1] or self._parameter(found[0]), text))
 
     def _words_of(self, nodes: Sequence[Node]) -> list[str]:
+        if len(nodes) == 1 and _PLAIN_WORD.fullmatch(text := text_of(nodes[0])):  # As most words are.
+            return [text]
         pieces = list(self._pieces(nodes))
         words: list[list[str]] = [[]]
         for text, is_split in pieces:

@@ -26,7 +26,7 @@ class Text(str):
 
     def __new__(cls, text: str = "", sources: Iterable["Step"] = ()) -> Self:
         made = super().__new__(cls, text)
-        made.sources = tuple(dict.fromkeys(sources))
+        made.sources = tuple(dict.fromkeys(sources)) if sources else ()
         return made
 
     @classmethod

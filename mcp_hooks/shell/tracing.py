@@ -9,7 +9,8 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from tree_sitter import Node
 
@@ -30,15 +31,14 @@ _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _ARCHIVE = re.compile(r".*\.(tar|t?gz|tbz2?|bz2|t?xz|zst|zip|7z)")
 
 
-@dataclass(frozen=True)
-class _Streams:
+class _Streams(NamedTuple):
     """Where a command's input comes from, and where its output goes."""
 
     input: str = ""
     is_shown: bool = True
     input_files: tuple[str, ...] = ()
     outputs: tuple[Output, ...] = ()
-    redirects: tuple[Node, ...] = field(default=(), repr=False)
+    redirects: tuple[Node, ...] = ()
     """Those that the grammar hangs on a whole pipeline or list, though they belong to its last command."""
 
 
@@ -93,7 +93,7 @@ class _Tracer:
             return self._each(node.named_children, _Streams(is_shown=False))
 
     def _each(self, nodes: Sequence[Node], streams: _Streams) -> str:
-        inner = replace(streams, redirects=())
+        inner = streams._replace(redirects=())
         return Text.joined(self._run(node, streams if node == nodes[-1] else inner) for node in nodes)
 
     def _run(self, node: Node, streams: _Streams) -> str:
@@ -105,18 +105,18 @@ class _Tracer:
             case "redirected_statement":
                 redirects = (*(each for each in children if each.type in _REDIRECTS), *streams.redirects)
                 if children[0].type in _REDIRECTS:
-                    return self._redirected(node, [], replace(streams, redirects=redirects))
-                return self._run(children[0], replace(streams, redirects=redirects))
+                    return self._redirected(node, [], streams._replace(redirects=redirects))
+                return self._run(children[0], streams._replace(redirects=redirects))
             case "list":
                 return self._each(syntax.links_of_chain(node), streams)
             case "pipeline":
                 return self._pipeline(children, streams)
             case "file_redirect":  # As in `$(< file)`.
-                return self._redirected(node, ["cat"], replace(streams, redirects=(node,)))
+                return self._redirected(node, ["cat"], streams._replace(redirects=(node,)))
             case "command":
                 own = tuple(child for child in children if child.type in _REDIRECTS)
                 words = self._fill.words([child for child in children if child.type not in _REDIRECTS])
-                return self._redirected(node, words, replace(streams, redirects=own + streams.redirects))
+                return self._redirected(node, words, streams._replace(redirects=own + streams.redirects))
         return self._redirected(node, None, streams) if streams.redirects else self._compound(node, children, streams)
 
     def _compound(self, node: Node, children: list[Node], streams: _Streams) -> str:
@@ -142,7 +142,7 @@ class _Tracer:
     def _pipeline(self, commands: Sequence[Node], streams: _Streams) -> str:
         piped = streams.input
         for command in commands:
-            own = replace(streams, input=piped) if command == commands[-1] else _Streams(piped, is_shown=False)
+            own = streams._replace(input=piped) if command == commands[-1] else _Streams(piped, is_shown=False)
             with self._subshell():
                 piped = self._run(command, own)
         return piped
@@ -150,7 +150,7 @@ class _Tracer:
     def _redirected(self, node: Node, words: list[str] | None, streams: _Streams) -> str:
         """Run a command's words, or else a compound node, with its redirects."""
         redirects, later = list(streams.redirects), list[Node]()
-        inner = replace(streams, redirects=())
+        inner = streams._replace(redirects=())
         for redirect in redirects:
             parts = [part for part in redirect.named_children if part.type != "file_descriptor"]
             if redirect.type == "heredoc_redirect":
@@ -158,12 +158,12 @@ class _Tracer:
                 rest = [part for part in parts if not part.type.startswith("heredoc_")]
                 redirects += [part for part in rest if part.type in _REDIRECTS]
                 later += [part for part in rest if part.type not in _REDIRECTS]
-                inner = replace(inner, input=self._document(parts))
+                inner = inner._replace(input=self._document(parts))
             elif targets := self._fill.words(parts):
                 inner = self._with_redirect(inner, redirect, targets[0])
                 words = words and [*words, *targets[1:]]
         piped_to = [each for each in later if each.type == "pipeline" and each.children[0].type in ("|", "|&")]
-        inner = replace(inner, is_shown=inner.is_shown and not piped_to)
+        inner = inner._replace(is_shown=inner.is_shown and not piped_to)
         printed = self._run(node, inner) if words is None else self._command(words, inner)
         for each in later:
             printed = self._run(each, _Streams(printed if each in piped_to else "", streams.is_shown))
@@ -176,14 +176,14 @@ class _Tracer:
     def _with_redirect(self, streams: _Streams, redirect: Node, target: str) -> _Streams:
         descriptor, operator = re.findall(r"\s*(\d*)([<>&|]*)", text_of(redirect))[0]
         if operator == "<<<" or (operator == "<" and sources_of(target) and target.startswith("/dev/fd/")):
-            return replace(streams, input=target if operator == "<<<" else Text(UNKNOWN, sources_of(target)))
+            return streams._replace(input=target if operator == "<<<" else Text(UNKNOWN, sources_of(target)))
         path = Step(program="", arguments=(), folder=self._fill.variables["PWD"]).path(target)
         if operator == "<":
-            return replace(streams, input=self._files.get(path, ""), input_files=(path,))
+            return streams._replace(input=self._files.get(path, ""), input_files=(path,))
         if (operator.endswith("&") and re.fullmatch(r"\d+|-", target)) or target in ("/dev/stdout", "/dev/stderr"):
             return streams
         written = (*streams.outputs, Output(path, appends=">>" in operator))
-        return replace(streams, outputs=written, is_shown=streams.is_shown and descriptor not in ("", "1"))
+        return streams._replace(outputs=written, is_shown=streams.is_shown and descriptor not in ("", "1"))
 
     def _command(self, words: Sequence[str], streams: _Streams) -> str:
         while words and words[0] in (UNSET, "!", "{", "then", "do", "else"):  # As in `$SUDO rm`.
@@ -228,7 +228,7 @@ class _Tracer:
             printed, self._functions[written_program] = self._run(body, inner), body
             return printed
         elif program in ("xargs", "find"):
-            return Text.joined([self._command(words, replace(inner, input="")) for words in _commands_of(step)]) or None
+            return Text.joined([self._command(words, inner._replace(input="")) for words in _commands_of(step)]) or None
         elif program in INTERPRETERS:
             step.code = self._code_of(step, INTERPRETERS[program])
         elif script := self._script_of(step, written_program):

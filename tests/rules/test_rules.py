@@ -51,7 +51,7 @@ async def decide(project, rules, *calls, default="allow"):
         ({"arguments.a.b": "x"}, {"a": [{"B": "x"}, {"b": "x"}]}, True, True),
         ({"arguments.a.b": "x"}, {"a": '{"b": "x"}'}, False, True),
         ({"arguments.*": {"regex": "(?i)drop table"}}, {"a": [{"q": "DROP TABLE t"}], "b": "x"}, False, True),
-        ({"arguments.*": "evil"}, {"rows": ["fine"] * 20_000}, False, True),
+        ({"arguments.rows": "evil"}, {"rows": ["fine"] * 20_000}, False, True),
         (
             {"arguments.*": {"not": {"host": "ours.test"}}},
             {"url": "https://ours.test/", "why": "to read it"},

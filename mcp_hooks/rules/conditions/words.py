@@ -24,6 +24,8 @@ class WordPatterns:
                 self._by_program["*" if is_glob(program) else program.lower()].append([programs, *words])
 
     def match(self, step: Step) -> bool:
+        if step.program not in self._by_program and "*" not in self._by_program:
+            return False
         patterns = [*self._by_program.get(step.program, ()), *self._by_program.get("*", ())]
         return any(_matches(pattern, step) for pattern in patterns) and not _is_rehearsal(step)
 
