@@ -27,10 +27,15 @@ def status(config_path: str | None, as_json: bool) -> None:
             for each in found["clients"]
         ]
         last, size = found["last_event"], found["database"]["bytes"]
-        packs = f"the packs {', '.join(found['packs'])}" if found["packs"] else "no packs"
+        packs = (
+            f"the packs {', '.join(found['packs'])}"
+            if found["packs"]
+            else "no packs (`mcp-hooks install` turns them on)"
+        )
         output.print_fields(
             {
                 "hooked": ", ".join(agents) or "no coding agent",
+                "config": found["config"] or "none",
                 "protects": f"with {packs}, and {counted(found['rules'], 'rule')} of yours",
                 "last event": f"{last['event']} at {output.local_time(last['timestamp'])}" if last else "none yet",
                 "waiting": counted(len(found["waiting"]), "call"),

@@ -21,12 +21,16 @@ class Losses:
 
     def __init__(self) -> None:
         self._was_made: OrderedDict[tuple[str, str], bool] = OrderedDict()
-        """For a conversation and a file that it wrote, whether the file was new then."""
+        """For a conversation and a file that it wrote whole, whether the file was new then."""
 
     def note_run(self, call: Call) -> None:
         effects = Effects.of(call)
-        for path in effects.writes if call.is_local and effects.may_have_any else ():
-            self._was_made.setdefault((call.conversation, path), not os.path.lexists(path))
+        if not (call.is_local and effects.may_have_any) or any(step.program == "mv" for step in effects.runs):
+            return  # A file that is moved has a new name, and the old contents.
+        for path in effects.writes:
+            # After an edit, the rest of the file is still somebody else's work.
+            if (is_new := not os.path.lexists(path)) or path in effects.overwrites:
+                self._was_made.setdefault((call.conversation, path), is_new)
         while len(self._was_made) > _MOST_REMEMBERED:
             self._was_made.popitem(last=False)
 
@@ -42,7 +46,7 @@ class Losses:
         if not lost:
             return None
         project = fields.effects.places.project_of(lost[0])
-        first = lost[0].removeprefix(f"{project}/")[-_LONGEST_NAME:].encode(errors="replace").decode()
+        first = repr(lost[0].removeprefix(f"{project}/")[-_LONGEST_NAME:])[1:-1]  # A name can hold control characters.
         return f"It would {verb} {first}{f' and {len(lost) - 1:,} more' if len(lost) > 1 else ''}."
 
     def _look(self, rule: Rule, fields: Fields) -> tuple[str, list[str]]:

@@ -11,6 +11,9 @@ from mcp_hooks.shell.words import UNKNOWN
 UNSET = "\1"
 """Stands for a variable that the line does not set. The shell may have it from elsewhere, or it may be empty."""
 
+IF_MISSING = "if missing"
+"""The `program` of a step that stands for a test that its one argument does not exist."""
+
 INTERPRETERS = {"python": "-c", "node": "-e --eval -p --print", "bun": "-e --eval", "tsx": "-e", "deno": "eval"}
 INTERPRETERS |= {"ruby": "-e", "perl": "-e -E", "php": "-r", "pwsh": "-c -Command"}
 """Each with the options that take its code."""

@@ -17,7 +17,17 @@ from tree_sitter import Node
 from mcp_hooks.shell import outputs, syntax
 from mcp_hooks.shell.filling_in import Filler, split_into_words
 from mcp_hooks.shell.runners import unwrap
-from mcp_hooks.shell.steps import INTERPRETERS, UNSET, Machine, Output, Step, Text, after_options, sources_of
+from mcp_hooks.shell.steps import (
+    IF_MISSING,
+    INTERPRETERS,
+    UNSET,
+    Machine,
+    Output,
+    Step,
+    Text,
+    after_options,
+    sources_of,
+)
 from mcp_hooks.shell.syntax import Misread, text_of
 from mcp_hooks.shell.words import UNKNOWN
 from mcp_hooks.shell.wrappers import SHELLS, XARGS
@@ -28,6 +38,7 @@ _MOST_STEPS = 3000
 _MOST_TURNS = 20
 _DEEPEST_SCRIPT = 8
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_FILE_TEST = re.compile(r"(test|\[\[?) +(?P<not>! +)?-[efs] +(?P<file>\S+)( +\]\]?)?")
 _ARCHIVE = re.compile(r".*\.(tar|t?gz|tbz2?|bz2|t?xz|zst|zip|7z)")
 
 
@@ -101,6 +112,8 @@ class _Tracer:
         if len(self.steps) > _MOST_STEPS or time.thread_time() > self._deadline:
             raise Misread
         children = [child for child in node.named_children if child.type != "comment"]
+        if node.type in ("test_command", "command"):
+            self._note_missing_file(node)
         match node.type:
             case "redirected_statement":
                 redirects = (*(each for each in children if each.type in _REDIRECTS), *streams.redirects)
@@ -118,6 +131,13 @@ class _Tracer:
                 words = self._fill.words([child for child in children if child.type not in _REDIRECTS])
                 return self._redirected(node, words, streams._replace(redirects=own + streams.redirects))
         return self._redirected(node, None, streams) if streams.redirects else self._compound(node, children, streams)
+
+    def _note_missing_file(self, node: Node) -> None:
+        """After `[ -f X ] ||` or `[ ! -f X ]`, the line goes on only if the file is missing."""
+        test, following = _FILE_TEST.fullmatch(text_of(node)), node.next_sibling
+        if test and bool(test["not"]) != (following is not None and following.type == "||"):
+            file = self._fill.plain_text(test["file"].strip("\"'"))
+            self.steps.append(Step(program=IF_MISSING, arguments=[file], folder=self._fill.variables["PWD"]))
 
     def _compound(self, node: Node, children: list[Node], streams: _Streams) -> str:
         variables = self._fill.variables

@@ -121,6 +121,31 @@ async def test_an_agent_clears_away_its_own_scratch_file_unasked_but_not_another
         assert (await fire(hooks, shell("rm try.py", session_id="other", **here))).action == "ask"
 
 
+@pytest.mark.parametrize("change", ["echo A=1 >> .env", "sed -i s/a/b/ .env", "cp .env.example .env"])
+async def test_an_edit_or_a_question_that_was_not_answered_leaves_a_file_protected(project, shop, change):
+    project.configure(permissions={"packs": "*"}, approvals={"ask_in_client": True})
+    async with project.hooks(deliver=False) as hooks:
+        await fire(hooks, shell(change, cwd=str(shop), can_ask=True))
+        assert (await fire(hooks, shell(": > .env", cwd=str(shop), can_ask=True))).action == "ask"
+
+
+async def test_a_name_with_brackets_or_control_characters_and_a_link_are_taken_for_what_they_are(project, shop):
+    (shop / "app/[id]").mkdir(parents=True)
+    (shop / "app/[id]/pa\x1b\nge.tsx").write_text("work")
+    (shop / "settings").symlink_to(".env")
+    async with judge(project, shop) as decide:
+        for line in ("rm -r 'app/[id]'", r"rm app/\[id\]/*", "git clean -f 'app/[id]'"):
+            assert r"app/[id]/pa\x1b\nge.tsx" in (await decide(line)).reason
+        assert (await decide(tool="Read", file_path="settings")).rule == "secrets.show-file"
+
+
+async def test_work_that_the_line_saves_first_is_not_lost(project, shop):
+    async with judge(project, shop) as decide:
+        for saving in ("git add -A && git commit -m a", "git diff > /tmp/a.patch", "git stash"):
+            assert (await decide(f"{saving} && git checkout -- src")).action == "allow"
+        assert (await decide("git diff && git checkout -- src")).action == "require_approval"
+
+
 async def test_the_users_rules_come_first_and_a_pack_loosens_no_default(project, shop):
     rules = [{"match": {"arguments.command": {"command": "npm publish *"}}, "action": "allow"}]
     async with judge(project, shop, rules=rules, packs=["publishing"]) as decide:
@@ -144,6 +169,7 @@ async def test_file_tools_and_mcp_tools_are_judged_too(project, shop):
         "secrets.show-file": [
             {"tool": "Read", "file_path": ".env"},
             {"tool": "Grep", "pattern": "KEY", "glob": ".env*"},
+            {"tool": "Grep", "pattern": "KEY", "glob": "*.{env,ts}", "output_mode": "content"},
             {"tool": "read_file", "client": "gemini", "file_path": "@.env.local"},
             {"tool": "mcp__fs__read_multiple_files", "paths": ["a", "~/.ssh/id_rsa"]},
             {"tool": "read_text_file", "path": "~/.aws/credentials", **proxied},
@@ -152,11 +178,18 @@ async def test_file_tools_and_mcp_tools_are_judged_too(project, shop):
             {"tool": "Edit", "file_path": "~/.zshrc"},
             {"tool": "write_file", "path": "~/.bashrc", **proxied},
         ],
-        "files.delete-home-or-system": [{"tool": "run", "command": ["rm", "-r", str(shop.parent)], **proxied}],
+        "files.delete-home-or-system": [
+            {"tool": "run", "command": ["rm", "-r", str(shop.parent)], **proxied},
+            {"tool": "run", "command": "rm", "args": ["-r", str(shop.parent)], **proxied},
+            {"tool": "delete_file", "path": "~/.ssh/id_rsa", **proxied},
+        ],
+        "files.overwrite-work": [{"tool": "move_file", "source": "README.md", "destination": ".env", **proxied}],
         "databases.drop": [{"tool": "execute_sql", "query": "DROP TABLE orders", **proxied}],
         "default": [
             {"tool": "Read", "file_path": ".env.example"},
             {"tool": "Read", "file_path": "~/.ssh/id_rsa.pub"},
+            {"tool": "Grep", "pattern": "KEY", "glob": "!.env"},
+            {"tool": "Grep", "pattern": "KEY", "path": ".env", "output_mode": "count"},
             {"tool": "Glob", "pattern": "**/.env*"},
             {"tool": "Write", "file_path": ".gitignore", "content": ".env\n"},
             {"tool": "Write", "file_path": "src/cart.py", "content": "rm -rf ~"},

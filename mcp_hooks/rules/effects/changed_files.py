@@ -95,7 +95,7 @@ def edited_by(step: Step, *, is_local: bool) -> Iterator[str]:
         words = step.values("-C --directory" if program == "tar" else "-d")
     elif program == "rsync" and not step.has("-n --dry-run"):
         words = [word for word in step.operands(RSYNC_VALUED)[1:][-1:] if not is_remote(word)]
-    yield from (step.path(word).replace(UNSET, UNKNOWN) for word in words if word)
+    yield from (step.path(word).replace(UNSET, UNKNOWN) for word in words if word and step.path(word) != "/tmp")
 
 
 def modes_changed_by(step: Step) -> Iterator[tuple[str, bool]]:

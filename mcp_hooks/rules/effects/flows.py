@@ -29,6 +29,7 @@ _COPIES = ("cp", "tar", "zip", "7z")
 """They put what they read in a file, and show none of it."""
 _ONLY_NAMES = re.compile(
     r"cut .*-f ?1( |$)|g?awk .*-F ?[=:] .*print \$1 ?\}"
+    r"|(e?grep|rg) \^([A-Z_]+_)?(PORT|HOST|ENV|DEBUG|LEVEL)=? "  # Such a setting is no secret.
     r"|[jy]q (-\w+ )*(\S+ ?\| ?)?(keys|length|has\()"
     r"|sed .*s(.)(\(.*)?[=:]\\?\)?( ?\*| |\\s\*)?\(?\.[*+]|(e?grep|rg) (.* )?-\w*o\w* (-\w+ )*\^[^. ]*( |$)"
 )

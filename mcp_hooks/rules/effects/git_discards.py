@@ -24,7 +24,7 @@ class Discard:
 
 def discards_of(steps: Sequence[Step]) -> Iterator[Discard]:
     saved: set[str] = set()  # What the line has put in a stash or a commit before it discards.
-    has_stashed = False
+    has_stashed = has_added_all = has_patch = False
     for step in filter(None, map(_subcommand_of, steps)):
         operands = step.operands("-m --message")
         if step.program == "stash" and operands[:1] in ([], ["push"], ["save"]):
@@ -33,12 +33,16 @@ def discards_of(steps: Sequence[Step]) -> Iterator[Discard]:
                 saved |= {"changes", "untracked"} if step.has("-u --include-untracked -a --all") else {"changes"}
         elif step.program == "stash" and operands[0] in ("pop", "apply"):
             saved, has_stashed = set(), False
-        elif step.program == "commit" and step.has("-a --all"):
-            saved.add("changes")
+        elif step.program == "add":
+            has_added_all = operands == ["."] or (step.has("-A --all") and not operands)
+        elif step.program == "commit" and (has_added_all or step.has("-a --all")):
+            saved |= {"changes", "untracked"} if has_added_all else {"changes"}
+        elif step.program == "diff" and not step.arguments:
+            has_patch = any(not output.path.startswith("/dev/") for output in step.outputs)
         for discard in _discarded_by(step):
             if discard.what == "stash" and has_stashed:  # The stash that it drops is not there yet to be looked at.
                 yield replace(discard, what="changes")
-            if discard.what not in saved:
+            if discard.what not in saved and not (has_patch and discard.spares_staged):
                 yield discard
 
 

@@ -53,7 +53,7 @@ class Look:
     def lost_by(self, discard: Discard) -> list[str]:
         root = work_tree_of(discard.folder) if Path(discard.folder).is_dir() else None
         if root is None:
-            raise CannotLook(f"{discard.folder} is not a git repository yet")
+            raise CannotLook(f"{discard.folder} is in no git repository")
         if discard.what == "stash":
             return self._git(root, "for-each-ref", "--format=the stash", "refs/stash").splitlines()
         if discard.what == "branch":

@@ -1,5 +1,6 @@
 """Works out a call's effects from its shell line, or from the paths that its tool is given."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from mcp_hooks.rules.effects import changed_files, flows, sql
 from mcp_hooks.rules.effects.git_discards import Discard, discards_of
 from mcp_hooks.rules.effects.places import Places
 from mcp_hooks.rules.effects.scripts import Script
-from mcp_hooks.shell.steps import UNSET, Step
+from mcp_hooks.shell.steps import IF_MISSING, UNSET, Step
 from mcp_hooks.shell.words import UNKNOWN
 
 _LINE_KEYS = ("command", "cmd", "commands", "script")
@@ -29,6 +30,7 @@ _USES = {
     "shows": re.compile(r"read|cat|view|get|open|search|grep|head|tail|show|fetch"),
 }
 """What a tool does with its paths, by the first of these that its name matches."""
+_DELETES = re.compile(r"(^|_)(delete|remove)(_?(files?|dir|directory|folder|path))?$")
 _RUNS_SQL = re.compile(r"sql|postgres|database|(^|_)(db|d1|query)(_|$)")
 _MOST_PATHS = 200
 
@@ -70,7 +72,7 @@ class Effects:
         steps = [
             step
             for key in _LINE_KEYS
-            for line in _lines_in(call.arguments.get(key))
+            for line in _lines_in(call.arguments.get(key), call.arguments.get("args"))
             for step in self._trace(line, folder)
         ]
         for step, script in self._scripts_of(steps):
@@ -85,7 +87,10 @@ class Effects:
     def deletes(self) -> list[str]:
         paths = [path for step in self._on_files for path in changed_files.deleted_by(step)]
         paths += [step.path(path) for step, script in self._scripts_of(self._on_files) for path in script.deleted()]
-        return paths + (self._named("writes") if self._call.tool == "Delete" else [])
+        made = {step.path(word) for step in self._on_files if step.program == "mkdir" for word in step.operands("-m")}
+        if self._call.is_local:
+            paths = [path for path in paths if path not in made or os.path.lexists(path)]
+        return paths + (self._named("writes") if _DELETES.search(self._tool_name) else [])
 
     @cached_property
     def overwrites(self) -> list[str]:
@@ -97,6 +102,11 @@ class Effects:
             )
             if step.program == "cp" or not step.is_shown:
                 read.update(flows.printed_by(step))
+            elif step.program == IF_MISSING:
+                read.add(step.path(step.arguments[0]))
+        target = self._call.arguments.get("destination")
+        if isinstance(target, str) and target and self._named("writes"):
+            paths.append(self._at_start.path(self._with_home(target)))
         if "content" in self._call.arguments:
             paths += (path for path in self._named("writes") if "credentials" in self.places.kinds_of(path))
         return paths
@@ -124,7 +134,10 @@ class Effects:
         paths = [path for step in self.prints for path in flows.printed_by(step)]
         for step, script in self._scripts_of(self.prints):
             paths += map(step.path, script.printed(prints_result=step.has("-p --print")))
-        return _plain(paths) + self._named("shows")
+        shows_contents = self._call.arguments.get("output_mode") not in ("count", "files_with_matches")
+        paths = _plain(paths) + (self._named("shows") if shows_contents else [])
+        links = [path for path in paths if self._call.is_local and os.path.islink(path)]  # noqa: PTH114
+        return paths + [os.path.realpath(link) for link in links]
 
     @cached_property
     def sends(self) -> list[str]:
@@ -149,6 +162,10 @@ class Effects:
             texts = (self._call.arguments.get(key) for key in _SQL_KEYS)
             statements += (each for text in texts if isinstance(text, str) for each in sql.statements_in(text))
         return statements
+
+    @cached_property
+    def _tool_name(self) -> str:
+        return (self._call.route.name_at_server or self._call.tool).lower()
 
     @cached_property
     def _at_start(self) -> Step:
@@ -182,8 +199,7 @@ class Effects:
     def _named(self, use: str) -> list[str]:
         """The paths that a file tool is given, if this is what it does with them."""
         call = self._call
-        name = (call.route.name_at_server or call.tool).lower()
-        by_name = next((each for each, pattern in _USES.items() if pattern.search(name)), None)
+        by_name = next((each for each, pattern in _USES.items() if pattern.search(self._tool_name)), None)
         if call.route.kind in ("read", "write"):
             is_its_use = by_name != "names" and use == ("shows" if call.route.kind == "read" else "writes")
             texts: Iterable[Any] = call.paths
@@ -199,13 +215,20 @@ class Effects:
             if is_its_use
             else []
         )
+        paths = [each for path in paths if not path.startswith("!") for each in _alternatives_in(path)]
         return [self._at_start.path(each) for path in paths for each in spellings(self._with_home(path)) if each]
 
 
-def _lines_in(value: Any) -> Iterator[str]:
+def _alternatives_in(glob: str) -> list[str]:
+    """`*.{env,ts}` stands for `*.env` and `*.ts`."""
+    braces = re.fullmatch(r"([^{}]*)\{([^{}]*)\}([^{}]*)", glob)
+    return [glob, *(braces[1] + each + braces[3] for each in braces[2].split(","))] if braces else [glob]
+
+
+def _lines_in(value: Any, arguments: Any) -> Iterator[str]:
     """A list is the words of one command, unless its first item has several words itself."""
     if isinstance(value, str):
-        yield value
+        yield f"{value} {shlex.join(map(str, arguments))}" if isinstance(arguments, list) else value
     elif isinstance(value, list) and value and all(isinstance(each, str) for each in value):
         yield "\n".join(value) if " " in value[0] else shlex.join(value)
 

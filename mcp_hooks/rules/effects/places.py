@@ -34,7 +34,7 @@ _TEMPORARY = re.compile(r"(/private)?(/tmp|/var/tmp|/var/folders/[^/]+/[^/]+/[TC
 _CACHE_IN_HOME = re.compile(
     r"(.*/)?\.?(caches?|_cacache|tmp)(/.*)?|(\.npm|\.pnpm-store|\.cargo/(registry|git)|\.m2/repository|\.ivy2|go/pkg"
     r"|\.nuget/packages|\.pub-cache|\.cocoapods|\.node-gyp|\.local/share/(pnpm/store|virtualenvs)|Library/pnpm/store"
-    r"|\.ccache|\.gradle/(daemon|wrapper))(/.*)?",
+    r"|\.ccache|\.zcompdump[^/]*|\.gradle/(daemon|wrapper))(/.*)?",
     re.IGNORECASE,
 )
 _SYSTEM_CACHE = re.compile(r"(/var/cache|/var/lib/apt/lists|/Library/Caches)/.+")
@@ -150,9 +150,9 @@ def _pattern_of(glob: str) -> re.Pattern[str]:
         else:
             any_name = fnmatch.translate(name).removeprefix("(?s:").removesuffix(r")\Z").removesuffix(r")\z")
             hidden = "" if is_deep or name.startswith(".") else r"(?!\.)"
-            parts.append(
-                hidden + re.sub(r"\\.|\[.*?\]|\.", lambda each: "[^/]" if each[0] == "." else each[0], any_name) + "/"
-            )
+            pattern = re.sub(r"\\.|\[.*?\]|\.", lambda each: "[^/]" if each[0] == "." else each[0], any_name)
+            # The name may also be meant as it stands, as a route's folder `[id]` is.
+            parts.append(f"(?:{hidden}{pattern}|{re.escape(name)})/")
     return re.compile("".join(parts))
 
 
