@@ -58,9 +58,9 @@ async def main(engine, chosen):
     ):
         async with Bench(folder, postgres) as bench:
             rounds = await proxies.compare(bench) if "proxies" in chosen else None
-            print("\n| Measure | Result | Target |\n|---|---|---|")
+            print("\n| Measure | Result |\n|---|---|")
             if rounds:
-                proxies.report_ratios(rounds, engine)
+                proxies.report_ratios(rounds)
             for name in PARTS:
                 if name in chosen:
                     await PARTS[name](bench)

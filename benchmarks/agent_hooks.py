@@ -41,5 +41,5 @@ async def against_an_empty_python(bench):
             hooks.append(timed(hook, env, before_a_command(number, project.folder)))
         await bench.arrivals(TURNS + 1)
     result = f"{median(hooks) / median(empty):.2f} times ({median(hooks) * 1000:.0f} ms)"
-    report("an agent's hook before a tool, against an empty Python's start", result, "at most 4")
+    report("an agent's hook before a tool, against an empty Python's start", result)
     report("the first hook, which starts the background process", f"{first:.2f} s")

@@ -29,11 +29,7 @@ async def draining(bench):
     ours = await rate(COMMAND, "worker", "--drain", "--config", project.path)
     poster = [sys.executable, PROGRAMS / "bare_poster.py", bench.url, str(DRAINED)]
     bare = max([await rate(*poster, str(at_once)) for at_once in (1, 4, 32)])
-    report(
-        "draining a backlog, against a bare httpx2 loop at its best",
-        f"{ours / bare:.0%} ({ours:,.0f} a second)",
-        "70% or more",
-    )
+    report("draining a backlog, against a bare httpx2 loop at its best", f"{ours / bare:.0%} ({ours:,.0f} a second)")
 
 
 async def ratio(work, small, large, times=200):
@@ -61,7 +57,7 @@ async def lease(hooks):
 
 async def report_costs(what, small, large):
     emits, leases = await ratio(emit, small, large), await ratio(lease, small, large)
-    report(f"an emit and a lease, with {what}", f"{emits:.2f} and {leases:.2f} times", ANY)
+    report(f"an emit and a lease, with {what}", f"{emits:.2f} and {leases:.2f} times")
 
 
 async def bystanders(bench):
@@ -97,7 +93,6 @@ async def costly_filters(bench):
         report(
             "an emit of a caller's own event and of a shared one, beside another's 90,000 globs",
             f"{own:.2f} and {shared:.2f} times",
-            ANY,
         )
 
 
@@ -138,7 +133,6 @@ async def a_million(bench):
         report(
             f"the worst of {len(ratios)} first pages, with a million events against 10,000",
             f"{ratios[worst]:.2f} times ({worst})",
-            "2 or less",
         )
         await fill(small, 90_000)
         await report_costs("a backlog of a million against 100,000", small, large)
@@ -148,7 +142,6 @@ async def a_million(bench):
     report(
         "peak memory, serving calls while draining a backlog of a million",
         f"{peak_megabytes(server.process.pid):.0f} MB",
-        "under 110",
     )
     await server.stop()
     await bench.arrivals(0)

@@ -31,5 +31,4 @@ async def against_single_posts(bench):
     report(
         "draining a backlog in batches (`splunk`), against single posts",
         f"{batched / single:.1f} times ({batched:,.0f} a second against {single:,.0f})",
-        "5 or more",
     )

@@ -24,8 +24,8 @@ def cpu_seconds(pid):
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
-def report(measure, value, target=""):
-    print(f"| {measure} | {value} | {target} |", flush=True)
+def report(measure, value):
+    print(f"| {measure} | {value} |", flush=True)
 
 
 class Bench:

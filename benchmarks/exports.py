@@ -7,7 +7,6 @@ import time
 from benchmarks import finding
 from benchmarks.bench import report
 
-TARGET = "150 MB or less"
 # The command tells its own peak, since the system's figure for a child starts from this large process's size.
 MEASURED_COMMAND = """
 import atexit, pathlib, mcp_hooks.cli
@@ -32,7 +31,5 @@ async def every_format(bench):
         assert done.returncode == 0 and contents in done.stdout, done.stdout + done.stderr
         kilobytes = done.stdout.splitlines()[-1]
         took = f"{time.perf_counter() - start:.0f} s, for a file of {file.stat().st_size / 1e6:,.0f} MB"
-        report(
-            f"exporting {finding.EVENTS:,} events as {description}", f"{int(kilobytes) / 1024:.0f} MB, {took}", TARGET
-        )
+        report(f"exporting {finding.EVENTS:,} events as {description}", f"{int(kilobytes) / 1024:.0f} MB, {took}")
         file.unlink()

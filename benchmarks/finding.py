@@ -10,7 +10,6 @@ from benchmarks.bench import report
 from mcp_hooks._util.json import to_json
 
 EVENTS = int(os.environ.get("BENCHMARK_EVENTS", "1000000"))
-TARGET = "0.3 s or less"
 SECONDS_APART = 0.5
 RARE = "C:\\Users\\Жанна\\отчёт.txt"
 VERBS = ["Summarise", "List", "Compare", "Archive", "Check", "Export", "Count"]
@@ -111,6 +110,6 @@ async def calls_and_text(bench):
         for name, (ask, has_answer) in questions(hooks, old_call, began).items():
             (page, cursor), taken = await timed(ask)
             assert bool(page) == has_answer and (len(page) == 100 or cursor is None), name
-            report(name, taken, TARGET)
-        report("one call", (await timed(lambda: hooks.calls.get(old_call["id"])))[1], TARGET)
-        report("the summary of a week", (await timed(lambda: hooks.calls.summary(168)))[1], TARGET)
+            report(name, taken)
+        report("one call", (await timed(lambda: hooks.calls.get(old_call["id"])))[1])
+        report("the summary of a week", (await timed(lambda: hooks.calls.summary(168)))[1])

@@ -77,4 +77,4 @@ async def beside_a_large_argument(bench):
     database = json.loads(project.path.read_text())["database"]
     project.configure(servers=servers | {"other": servers["child"] | {"prefix": "other"}}, database=database)
     waits = f"{await over_stdio(project):.2f} s and {await over_http(project):.2f} s"
-    report("the longest call beside 10 MB of rows, on stdio and over HTTP", waits, "0.25 or less")
+    report("the longest call beside 10 MB of rows, on stdio and over HTTP", waits)

@@ -41,7 +41,7 @@ async def report_cost(pid):
     before = cpu_seconds(pid)
     await asyncio.sleep(MEASURED_SECONDS)
     share = (cpu_seconds(pid) - before) / MEASURED_SECONDS
-    report(f"a worker with a backlog of {BACKLOG:,} for a dead receiver", f"{share:.2%} of a core", "under 1%")
+    report(f"a worker with a backlog of {BACKLOG:,} for a dead receiver", f"{share:.2%} of a core")
 
 
 async def report_return(port):
@@ -57,4 +57,4 @@ async def report_return(port):
         receiver.kill()
         await receiver.wait()
     result = f"begins after {first - returned:.1f} s, and takes {last - first:.1f} s"
-    report("draining that backlog when the receiver returns", result, "begins within 30 s")
+    report("draining that backlog when the receiver returns", result)

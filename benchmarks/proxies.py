@@ -79,21 +79,18 @@ async def compare(bench):
     return rounds
 
 
-def report_ratios(rounds, engine):
+def report_ratios(rounds):
     def ratio(ours, other, column):
         """The median of the rounds' own ratios, and their range."""
         ratios = [each[ours][column] / each[other][column] for each in rounds]
         return f"{median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
 
-    least_rate, longest_call = {"sqlite": (4, 0.7), "postgres": (2, 2)}[engine]
-    report("calls a second, against the plain SDK proxy", ratio(OURS, PLAIN, RATE), f"{least_rate} or more")
+    report("calls a second, against the plain SDK proxy", ratio(OURS, PLAIN, RATE))
     report("the same with no subscriber", ratio(OURS_UNHEARD, PLAIN, RATE))
-    report("calls a second, against FastMCP's proxy", ratio(OURS, FASTMCP, RATE), "2 or more")
-    report("median call, against the plain SDK proxy", ratio(OURS, PLAIN, SINGLE), f"{longest_call} or less")
-    # The floors for the start and for memory are SQLite's, because PostgreSQL's driver adds to both.
-    latest_listing, most_memory = ("1.15 or less", "95 or less") if engine == "sqlite" else ("", "")
-    report("first `tools/list`, against the plain SDK proxy", ratio(OURS, PLAIN, READY), latest_listing)
-    report("peak memory", f"{median(each[OURS][MEMORY] for each in rounds):.0f} MB", most_memory)
+    report("calls a second, against FastMCP's proxy", ratio(OURS, FASTMCP, RATE))
+    report("median call, against the plain SDK proxy", ratio(OURS, PLAIN, SINGLE))
+    report("first `tools/list`, against the plain SDK proxy", ratio(OURS, PLAIN, READY))
+    report("peak memory", f"{median(each[OURS][MEMORY] for each in rounds):.0f} MB")
     report("over HTTP: calls a second, against the plain SDK proxy", ratio(OURS_HTTP, PLAIN_HTTP, RATE))
     report("over HTTP: median call, against the plain SDK proxy", ratio(OURS_HTTP, PLAIN_HTTP, SINGLE))
 
@@ -103,11 +100,11 @@ async def at_rest(bench):
     await asyncio.sleep(3)
     before = cpu_seconds(server.process.pid)
     await asyncio.sleep(20)
-    report("idle", f"{(cpu_seconds(server.process.pid) - before) / 20:.2%} of a core", "under 1%")
+    report("idle", f"{(cpu_seconds(server.process.pid) - before) / 20:.2%} of a core")
     await server.stop()
     taken = []
     for _ in range(ROUNDS):
         start = time.monotonic()
         subprocess.run([COMMAND, "--help"], capture_output=True, check=True)
         taken.append(time.monotonic() - start)
-    report("`mcp-hooks --help`", f"{median(taken):.2f} s", "0.33 or less")
+    report("`mcp-hooks --help`", f"{median(taken):.2f} s")

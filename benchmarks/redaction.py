@@ -42,8 +42,8 @@ async def on_source_files(_bench):
             continue
         changed = sum(redactor.text(text) != text for text in texts)
         share = f"{changed} of {len(texts)}, {changed / len(texts):.1%}"
-        report(f"files of {name} that redaction changes", share, "at most 2%")
+        report(f"files of {name} that redaction changes", share)
         ratio = growth(redactor, "".join(texts)[:SMALL])
-        report(f"redacting ten times as much of {name}", f"{ratio:.1f} times", "about 10")
+        report(f"redacting ten times as much of {name}", f"{ratio:.1f} times")
     worst = max(growth(redactor, unit * (SMALL // len(unit))) for unit in HARD_UNITS)
-    report("redacting ten times as much text made to be slow, at worst", f"{worst:.1f} times", "about 10")
+    report("redacting ten times as much text made to be slow, at worst", f"{worst:.1f} times")

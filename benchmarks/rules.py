@@ -9,7 +9,6 @@ from benchmarks.proxies import calls
 from tests.support.pipeline import Pipeline
 
 TURNS, CALLS = 30, 100
-TARGET = "under 1.1"
 
 
 def rules_on_other_things():
@@ -46,6 +45,6 @@ async def a_hundred(bench):
     for server in taken:
         await server.stop()
     unguarded, no_rules, other, own = map(median, taken.values())
-    report("a call with 100 rules on other tools and arguments, against none", f"{other / no_rules:.2f} times", TARGET)
-    report("a call with 100 rules that read its arguments, against none", f"{own / no_rules:.2f} times", TARGET)
+    report("a call with 100 rules on other tools and arguments, against none", f"{other / no_rules:.2f} times")
+    report("a call with 100 rules that read its arguments, against none", f"{own / no_rules:.2f} times")
     report("a call with the guard on our own files, against without", f"{no_rules / unguarded:.2f} times")

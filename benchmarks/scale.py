@@ -74,6 +74,6 @@ async def across_a_network(bench):
         map(median, zip(*figures, strict=True)) for figures in zip(*rounds, strict=True)
     )
     medians = f"{call_alone * 1000:.1f} ms and {call_together * 1000:.1f} ms"
-    report(f"median call at that distance, with one process and with {PROCESSES}", medians, "under 20 ms")
+    report(f"median call at that distance, with one process and with {PROCESSES}", medians)
     rates = f"{rate_together / rate_alone:.2f} times ({rate_together:.0f} against {rate_alone:.0f})"
-    report(f"calls a second of {PROCESSES} processes against one, at one call in flight each", rates, "3 or more")
+    report(f"calls a second of {PROCESSES} processes against one, at one call in flight each", rates)

@@ -55,6 +55,6 @@ async def beside_waiting_calls(bench):
             noticed = max(noticed, time.monotonic() - decided_at)
     await server.stop()
     result = f"{beside * 1000:.2f} ms, {beside / alone:.2f} times a call alone"
-    report(f"a call beside {WAITING:,} that wait for a person", result, "1.5 times or less")
+    report(f"a call beside {WAITING:,} that wait for a person", result)
     report(f"share of a core while {WAITING:,} calls wait", f"{share:.1%}")
-    report("from a decision to its call's answer, the worst of five", f"{noticed:.2f} s", "about 0.2")
+    report("from a decision to its call's answer, the worst of five", f"{noticed:.2f} s")
