@@ -14,6 +14,7 @@ from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs, until_beat
 from mcp_hooks.agents.hooks.agent_calls import AgentCalls
 from mcp_hooks.agents.hooks.handoffs import HookHandoffs
+from mcp_hooks.agents.hooks.news import News
 from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.approvals.waiting import ApprovalWait
 from mcp_hooks.approvals.watcher import ApprovalWatcher
@@ -25,6 +26,7 @@ from mcp_hooks.calls.results import ResultRedactor
 from mcp_hooks.config import Config, LiveConfig
 from mcp_hooks.config.watcher import ConfigWatcher
 from mcp_hooks.delivery.backlogs import Backlogs
+from mcp_hooks.delivery.inbox import Inbox
 from mcp_hooks.delivery.ping import Pinger
 from mcp_hooks.delivery.retention import Retention
 from mcp_hooks.delivery.settlement import Settlement
@@ -49,6 +51,7 @@ from mcp_hooks.operations.feed import Feed
 from mcp_hooks.operations.history import History
 from mcp_hooks.operations.holds import Holds
 from mcp_hooks.operations.logins import Logins
+from mcp_hooks.operations.publishing import Publishing
 from mcp_hooks.operations.spent_keys import SpentKeys
 from mcp_hooks.operations.subscriptions import Subscriptions
 from mcp_hooks.operations.tool_changes import ToolChanges
@@ -129,6 +132,10 @@ class Runtime:
             approvals=Approvals(self.config, self.database, self.vault, self.factory, self.publisher),
             calls=Calls(self.database, self.indexer),
             history=History(self.database, self.indexer),
+            inbox=Inbox(self.database, self.registry, self.settlement, self.backlogs),
+            publishing=Publishing(
+                self.config, self.catalogue, self.database, self.factory, self.publisher, self.emitter
+            ),
             feed=Feed(self.database, self.config, self.pacer),
             event_webhooks=EventWebhooks(
                 self.database, self.registry, self.backlogs, self.connections, self.pacer, holds
@@ -151,7 +158,9 @@ class Runtime:
         self.handoffs = HookHandoffs(
             self.database, self.vault, marker=spill_folder.with_name(f"{spill_folder.name}.claims")
         )
+        self.news = News(self.operations.inbox, self.database, self.vault)
         self.agent_calls = AgentCalls(
+            news=self.news,
             config=self.config,
             database=self.database,
             vault=self.vault,
@@ -171,7 +180,7 @@ class Runtime:
     def end_waits(self) -> None:
         """For a server that is stopping: calls stop waiting for a person, and readers for new events."""
         self.approval_wait.close()
-        self.operations.feed.closing = True
+        self.operations.feed.closing = self.operations.inbox.closing = True
 
     @asynccontextmanager
     async def open(
@@ -239,6 +248,7 @@ class Runtime:
         finally:
             with anyio.CancelScope(shield=True):
                 await self.worker.stop()
+                await self.news.stop()
 
     def _start_chores(self, jobs: BackgroundJobs) -> None:
         def retention_seconds() -> float:
@@ -273,7 +283,12 @@ class Runtime:
         self.database.waits_for_disk = config.settings.delivery.durability == "power"
         guard = config.guard(exposed=self.is_exposed)
         self._delivery_settings = DeliverySettings(
-            config.enabled, config.settings.delivery.concurrency, guard, network=config.network
+            config.enabled,
+            config.settings.delivery.concurrency,
+            guard,
+            network=config.network,
+            environment=config.inherited_variables(),
+            redact=self.config.redact,
         )
 
     async def _follow_edit(self, previous: Config, config: Config) -> None:

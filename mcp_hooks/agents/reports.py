@@ -1,11 +1,12 @@
 """What a coding agent's hook reports and what it is told, in a form that is the same for every client."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from mcp_hooks._util.json import Json
 
-Stage = Literal["before", "after", "start", "end", "other"]
+Stage = Literal["before", "after", "start", "end", "idle", "other"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,9 @@ class HookReport:
 
     client: str
     stage: Stage
-    """Before or after a tool, at the start or end of a session, or an event that is none of ours."""
+    """Before or after a tool, at the start or end of a session, at a turn's end, or an event that is none of ours."""
+    event: str | None = None
+    """The client's own name for it."""
     session_id: str | None = None
     cwd: str | None = None
     tool: str = ""
@@ -40,11 +43,27 @@ class HookReport:
     """After a tool, whether the client keeps to itself how the tool's work ended."""
     can_ask: bool = False
     """Whether it is safe to have this client ask its own user about this call."""
+    waiter: "Waiter | None" = None
+    """At the end of a turn, what the hook's own process says about waking its agent."""
+
+
+@dataclass(frozen=True)
+class Waiter:
+    """One run of the hook at the end of a turn."""
+
+    started_at: float
+    can_wait: bool
+    """Whether the client runs the hook in the background, so that it can stay until an event comes."""
+    variables: Mapping[str, str]
+    """Those that the client's own command needs."""
 
 
 @dataclass(frozen=True)
 class HookAnswer:
-    """`none` is no objection, which leaves the client's own permissions as they are."""
+    """`none` is no objection, which leaves the client's own permissions as they are.
 
-    action: Literal["none", "deny", "ask"] = "none"
+    `tell` passes `reason` on to the model. `again` has a waiting hook ask again.
+    """
+
+    action: Literal["none", "deny", "ask", "tell", "again"] = "none"
     reason: str = ""

@@ -20,6 +20,10 @@ def caller_of(ctx: Context, config: Config) -> Caller:
 
 def caller_from(scope: Mapping[str, Any], client: str | None, config: Config) -> Caller:
     """Identify the caller. `scope` is the request's ASGI scope, empty on stdio. `client` is the client's own name."""
+    return _identified(scope, client, config).with_sources(config.source_shares)
+
+
+def _identified(scope: Mapping[str, Any], client: str | None, config: Config) -> Caller:
     user, credential = scope.get("user"), scope.get(CREDENTIAL_KEY)
     if isinstance(user, AuthenticatedUser):
         token = user.access_token

@@ -59,6 +59,8 @@ class HookHandoff:
     """The names that are in the conversation's history only through this call, which does not come after itself."""
     approval: GateResult | None = None
     """Set if a person approved the call."""
+    agent: str | None = None
+    """The coding agent whose hook on this machine reported the call."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -55,6 +55,7 @@ def console(config_path: str | None, host: str | None, port: int | None) -> None
     from mcp_hooks.operations.status import StorageState
     from mcp_hooks.server.http.hooks_route import HooksEndpoint
     from mcp_hooks.server.http.metrics import metrics_route
+    from mcp_hooks.server.http.sources_route import sources_route
     from mcp_hooks.server.http.web import Site
 
     async def run() -> None:
@@ -65,7 +66,9 @@ def console(config_path: str | None, host: str | None, port: int | None) -> None
             pages = Console(runtime.config, runtime.operations, runtime.vault, site, always_link=True)
             routes = [metrics_route(site.authenticator, runtime.stats, runtime.operations, storage), *pages.routes()]
             agent_hooks = HooksEndpoint(runtime.config, site.authenticator, runtime.agent_calls, lambda: site.healthy)
-            async with site.serving([agent_hooks.route(), *routes]):
+            async with site.serving(
+                [agent_hooks.route(), sources_route(runtime.config, runtime.operations.publishing), *routes]
+            ):
                 await stop.wait()
                 site.healthy = False
                 runtime.end_waits()

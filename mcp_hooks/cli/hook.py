@@ -17,6 +17,9 @@ _CLIENT_TIMEOUTS = {"claude-code": 600, "codex": 600, "gemini": 60, "cursor": 60
 _OTHER_TIMEOUT = 30
 _LONGEST_TIMEOUT = 7 * 86400
 _OPEN_INPUT_SECONDS = 0.02
+_FOR_THIS_HOOK = b'{"mcp-hooks": '
+_ASK_AGAIN = _FOR_THIS_HOOK + b'"again"'
+_MOST_FAILURES = 3
 _OPTIONS = ("--config", "--event", "--timeout")
 
 
@@ -31,6 +34,11 @@ def run(arguments: list[str]) -> None:
         from mcp_hooks.cli.hook_failure import answer_to_failure
 
         answer, exit_code = answer_to_failure(hook.request, str(failure))
+    if answer.startswith(_FOR_THIS_HOOK):  # Claude Code starts a turn with the stderr of a hook that exits with 2.
+        import json
+
+        print(json.loads(answer)["text"], file=sys.stderr)
+        answer, exit_code = b"", 2
     try:
         answers.write(answer)
         answers.flush()
@@ -69,13 +77,31 @@ class _Hook:
             if self._mistakes:
                 raise HookFailed(f"The hook's command line is wrong: {'; '.join(self._mistakes)}.")
             self.request.read_environment()
-            self._outcome = daemon.ask(self._config_file(), self.request)
+            # Without a terminal, Claude Code waits for this hook, though the hook is set to run in the background.
+            is_attended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
+            self.request.can_wait = is_attended and (self.request.client, self.request.event) == ("claude-code", "Stop")
+            self._outcome = self._ask()
         except HookFailed as failure:
             self._outcome = failure
         except BaseException as error:
             self._outcome = HookFailed(f"{type(error).__name__}: {error}")
         finally:
             self._working.release()
+
+    def _ask(self) -> bytes:
+        """A hook that waits for an event outlasts the background process, and then starts another."""
+        parent, failures = os.getppid(), 0
+        while os.getppid() == parent:
+            try:
+                answer, failures = daemon.ask(self._config_file(), self.request), 0
+                if not answer.startswith(_ASK_AGAIN):
+                    return answer
+            except HookFailed:
+                failures += 1
+                if not self.request.can_wait or failures > _MOST_FAILURES:
+                    raise
+            time.sleep(0.2 + failures)
+        return b""  # The agent has gone.
 
     def _config_file(self) -> str:
         """The working folder is never searched, because the agent can write there."""

@@ -79,5 +79,5 @@ def _config_to_follow(file: Path, port: int) -> "Config | None":
     except HooksError as error:
         click.echo(f"mcp-hooks: {error} Only webhooks are printed.", err=True)
         return None
-    urls = [each.endpoint.parsed for each in config.subscribers if each.endpoint]
+    urls = [each.endpoint.parsed for each in config.subscribers if each.endpoint and each.endpoint.url]
     return None if any(is_loopback_host(host_of(url)) and (url.port or 80) == port for url in urls) else config

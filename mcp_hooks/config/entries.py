@@ -193,6 +193,11 @@ class Entries:
             self._warn(f"{label}: {sentence}", _webhook_name(raw))
         entry.events = self._known_events(label, entry.events, _webhook_name(raw))
         self._catalogue.check_match(entry.events, entry.match)
+        if entry.command or entry.format == "command":
+            self._add_command(entry)
+            return
+        if "url" not in raw or raw["url"] is None:
+            raise HooksError("url is missing.")
         template = self._template(entry, unset)
         secrets = [] if unset else _secrets(entry)
         entry.format = entry.format or default_format(secrets[0] if secrets else None, "evokore")
@@ -207,6 +212,25 @@ class Entries:
             "(not known yet)" if held and ("${" in origin(entry.url) or "://" not in entry.url) else origin(entry.url)
         )
         self.subscribers[subscription_id] = Subscription(subscription_id, "config", entry, target, endpoint, held=held)
+
+    def _add_command(self, entry: WebhookEntry) -> None:
+        if not (entry.name and entry.command) or entry.format not in (None, "command") or entry.url:
+            raise HooksError('a command needs a name, "format": "command" and a list in command, and has no url.')
+        if entry.name in self.subscribers:
+            raise HooksError("an earlier subscriber has the same name.")
+        entry.format, entry.ordered = "command", True
+        program, *arguments = entry.command
+        # It runs in the agent's project, so it is found now: a path from the config's folder, and a name on the PATH.
+        is_path = re.search(r"^~|[/\\]", program) is not None
+        found = str(path_in(self._folder, program)) if is_path else shutil.which(program)
+        if found is None or not Path(found).is_absolute():
+            raise HooksError(
+                f"its program '{program}' is not on the PATH. For one beside the config, write ./{program}."
+            )
+        endpoint = Endpoint("", command=[found, *arguments], folder=str(self._folder))
+        self.subscribers[entry.name] = Subscription(
+            entry.name, "config", entry, f"command {Path(found).name}", endpoint
+        )
 
     def _read_webhook(self, raw: dict[str, Any]) -> tuple[WebhookEntry, list[str]]:
         """The entry, and the variables that its endpoint lacks. Without the rest, nothing could be queued for it."""

@@ -48,6 +48,7 @@ def values_in(
     found = {
         *redaction.taken(),
         settings.subscriptions.hmac_secret,
+        *(each.secret for each in settings.sources.values()),
         *(each.token for each in settings.http.tokens.values()),
     }
     found |= {value for name, value in values.items() if re.search(r"_(PAT|PASS|PWD)$", name)}
@@ -93,7 +94,7 @@ def _proxy_variables(document: dict[str, Any], variables: Variables) -> set[str]
 def private_variables(document: dict[str, Any], variables: Variables) -> set[str]:
     """The variables that children do not inherit."""
     destinations = [*_raw_entries(document, "webhooks"), *_raw_hooks(document)]
-    signing = [entry.get("secret") for entry in destinations]
+    signing = [entry.get("secret") for entry in (*destinations, *_raw_entries(document, "sources"))]
     signing += [document.get("subscriptions", {}).get("hmac_secret"), document.get("http", {}).get("tokens")]
     logins = [entry.get("oauth") for entry in _raw_entries(document, *SERVER_BLOCKS)]
     signing += [oauth.get("clientSecret") for oauth in logins if isinstance(oauth, dict)]

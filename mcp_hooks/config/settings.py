@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,8 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from mcp_hooks._util.projects import project_of_process
+from mcp_hooks._util.projects import project_of, project_of_process
 from mcp_hooks._util.user_config import user_config_file
+from mcp_hooks.config.folders import path_in
 from mcp_hooks.config.models.config_file import ServerEntry, Settings
 from mcp_hooks.config.models.rules import Rule
 from mcp_hooks.config.stamps import Stamps
@@ -107,7 +109,30 @@ class Config:
         admins_by_token = {name: token.admin for name, token in tokens.items() if not token.only_approves}
         subscribers = {subscriber.id: subscriber for subscriber in self.subscribers}
         has_identity_provider = self.settings.http.oidc is not None
-        return Declarations(subscribers, admins_by_token, has_identity_provider, self.shares_projects)
+        return Declarations(
+            subscribers, admins_by_token, has_identity_provider, self.shares_projects, self.source_shares
+        )
+
+    @cached_property
+    def source_shares(self) -> dict[str, set[str]]:
+        """For each source, the callers and the projects that may read its events."""
+        folder = self.path.parent if self.path else Path.cwd()
+        return {
+            name: {
+                project_of(str(path_in(folder, each))) if re.search(r"^[.~]|[/\\]", each) else each
+                for each in source.share
+            }
+            for name, source in self.settings.sources.items()
+        }
+
+    def inherited_variables(self) -> dict[str, str]:
+        """The environment of a program that mcp-hooks starts, which gets none of the config's secrets."""
+        private = self.private_variables
+        return {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("MCP_HOOKS_") and name not in private
+        }
 
     @property
     def shares_projects(self) -> bool:

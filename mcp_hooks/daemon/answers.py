@@ -10,7 +10,8 @@ from mcp_hooks import config as configuration
 from mcp_hooks._util.errors import StoreError, describe
 from mcp_hooks._util.logs import log, log_to_stderr
 from mcp_hooks.agents import clients
-from mcp_hooks.agents.reports import HookAnswer, HookReport
+from mcp_hooks.agents.hooks.news import WAIT_SECONDS
+from mcp_hooks.agents.reports import HookAnswer, HookReport, Waiter
 from mcp_hooks.config import Config
 from mcp_hooks.daemon.messages import HookFailed, Request
 from mcp_hooks.events.callers import LOCAL, Caller
@@ -48,13 +49,17 @@ async def open_runtime_anyway(config_file: str) -> AsyncIterator[Runtime]:
         yield runtime
 
 
-async def answer(runtime: Runtime, request: Request, before_tool: Callable[[], object] = lambda: None) -> bytes:
-    """`before_tool` is called once it is known that the request asks for a decision."""
+async def answer(runtime: Runtime, request: Request, when_hook_waits: Callable[[], object] = lambda: None) -> bytes:
+    """`when_hook_waits` is called once it is known that the work is of no use without its hook."""
 
     async def handle(report: HookReport) -> HookAnswer:
         seconds: float = _RECORD_SECONDS  # What has happened is recorded even if its hook no longer waits.
-        if report.stage == "before":
-            before_tool()
+        if report.stage == "idle":
+            when_hook_waits()
+            seconds += WAIT_SECONDS * 2
+            report = replace(report, waiter=Waiter(request.started_at, request.can_wait, request.variables))
+        elif report.stage == "before":
+            when_hook_waits()
             left = max(0, request.deadline - time.time())
             seconds = left - min(_REPLY_SECONDS, left / 4)
         report = replace(report, cwd=report.cwd or request.cwd)

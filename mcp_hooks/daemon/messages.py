@@ -6,6 +6,7 @@ A request that was not taken has had no effect, so the hook may send it again.
 
 import marshal
 import os
+import time
 
 TAKEN = b"+"
 LENGTH_BYTES = 8
@@ -27,10 +28,15 @@ class Request:
         self.agent_id: str | None = None
         self.roles: str | None = None
         self.cwd: str | None = None
+        self.started_at = time.time()
+        self.can_wait = False
+        """Whether the client runs this hook in the background, at the end of a turn."""
+        self.variables: dict[str, str] = {}
 
     def read_environment(self) -> None:
         self.agent_id = os.environ.get("MCP_HOOKS_AGENT_ID")
         self.roles = os.environ.get("MCP_HOOKS_ROLE") or os.environ.get("EVOKORE_ROLE")
+        self.variables = {name: os.environ[name] for name in ("PATH", "CODEX_HOME") if name in os.environ}
         try:
             self.cwd = os.getcwd()
         except FileNotFoundError:  # The agent may have removed its own working folder.

@@ -93,6 +93,8 @@ class Daemon:
         if self._lock.is_held:
             log.info("Process %s ends, because %s.", os.getpid(), because)
         self._lock.give_up()
+        if self._runtime:  # The hooks that wait for an event then ask the next process.
+            self._runtime.operations.inbox.closing = True
         self._leaving.set()
 
     async def _wait_until_unneeded(self, stack: AsyncExitStack) -> None:
@@ -127,7 +129,9 @@ class Daemon:
     def _is_idle(self, runtime: Runtime) -> bool:
         if self._connections or time.monotonic() - self._last_request_at < _idle_seconds():
             return False
-        return not (self._has_unstored_events() or runtime.worker.has_work_within(_DUE_SOON_SECONDS))
+        return not (
+            self._has_unstored_events() or runtime.news.watching or runtime.worker.has_work_within(_DUE_SOON_SECONDS)
+        )
 
     async def _accept(self) -> None:
         self._lock.listener.setblocking(False)

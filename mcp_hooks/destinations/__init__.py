@@ -2,6 +2,8 @@
 
 from mcp_hooks.destinations.ai_memory import AiMemory
 from mcp_hooks.destinations.base import Destination
+from mcp_hooks.destinations.command import Command
+from mcp_hooks.destinations.conversation import Conversation
 from mcp_hooks.destinations.discord import Discord
 from mcp_hooks.destinations.elasticsearch import Elasticsearch
 from mcp_hooks.destinations.otlp import Otlp
@@ -11,6 +13,7 @@ from mcp_hooks.destinations.splunk import Splunk
 from mcp_hooks.destinations.template import Templated
 
 MCP_EVENTS = McpEvents()
+CONVERSATION = Conversation()
 FORMATS: dict[str, Destination] = {
     "standard": Standard(),
     "evokore": Evokore(),
@@ -21,5 +24,6 @@ FORMATS: dict[str, Destination] = {
     "elasticsearch": Elasticsearch(),
     "discord": Discord(),
     "template": Templated(),
+    "command": Command(),
 }
 """By the name that a subscription gives as its `format`."""

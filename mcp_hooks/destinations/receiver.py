@@ -19,7 +19,7 @@ ROTATION_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A subscription's URL, headers and signing keys. The secrets that the keys came from are not kept."""
+    """A subscription's URL, headers and signing keys, or else its command or its conversation."""
 
     url: str = field(repr=False)
     keys: Sequence[bytes] = field(default=(), repr=False)
@@ -31,6 +31,12 @@ class Endpoint:
     template: Template | None = field(default=None, repr=False)
     has_standard_secret: bool = False
     """Whether a template is signed as `standard`, and not as `evokore`."""
+    command: Sequence[str] = field(default=(), repr=False)
+    folder: str | None = None
+    """Where the command runs for an event that has no project."""
+    conversation: str | None = None
+    once: bool = False
+    """Whether the conversation's subscription ends after one event."""
 
     @cached_property
     def parsed(self) -> httpx2.URL:
@@ -61,6 +67,10 @@ class Endpoint:
         if self.template:
             # Only the config has templates, and its endpoints are only hashed, so that a correction is noticed.
             rest["template"] = repr(self.template)
+        if self.command:
+            rest["command"] = list(self.command)
+        if self.conversation:
+            rest |= {"conversation": self.conversation, "once": self.once}
         return {"url": self.url, "keys": keys, **rest}
 
     @classmethod

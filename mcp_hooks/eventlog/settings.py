@@ -1,6 +1,6 @@
 """The settings that the event log and the delivery worker take from the config."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from mcp_hooks.net.guard import Guard
@@ -15,6 +15,8 @@ class DeliverySettings:
     concurrency: int
     guard: Guard
     network: Network = field(default_factory=Network, kw_only=True)
+    environment: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False)
+    redact: Callable[[str], str] = field(default=str, kw_only=True)
 
 
 CurrentSettings = Callable[[], DeliverySettings]

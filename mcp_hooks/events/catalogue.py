@@ -13,6 +13,7 @@ from mcp_hooks.events.models import BUILT_IN, Common
 
 MAX_EVENT_NAMES = 200
 _CUSTOM_NAME = re.compile(r"[a-z0-9_-]{1,64}\.[a-z0-9_.-]{1,64}")
+_CUSTOM_GLOB = re.compile(r"[][a-z0-9_*?!-]{1,64}\.[][a-z0-9_.*?!-]{1,64}")
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,16 @@ class Catalogue:
         """Why a name or glob can choose no event, or None if it can."""
         if len(pattern) > MAX_PATTERN:
             return f"An event's name or glob may have {MAX_PATTERN} characters at most."
-        # A plugin need not declare a type before it first emits it.
-        if self.chosen([pattern]) or ("." in pattern and pattern.partition(".")[0] in self._plugins):
+        # Anything may publish a type with a dot, and need not declare it first. `tool.call` is a slip, though.
+        is_slip = pattern.replace(".", "_") in BUILT_IN and pattern.partition(".")[0] not in self._plugins
+        if self.chosen([pattern]) or (_CUSTOM_GLOB.fullmatch(pattern) and not is_slip):
             return None
         problem = "No event matches" if is_glob(pattern) else "Unknown event"
-        return f"{problem} '{pattern[:100]}'.{suggest(pattern, self.types)}"
+        hint = suggest(pattern, self.types) or f" Use a name with a dot, or one of: {', '.join(BUILT_IN)}."
+        return f"{problem} '{pattern[:100]}'.{hint}"
+
+    def is_a_plugins(self, name: str) -> bool:
+        return name.partition(".")[0] in self._plugins
 
     def check(self, patterns: Collection[str], match: Mapping[str, Any]) -> None:
         if len(patterns) > MAX_EVENT_NAMES:
@@ -95,4 +101,5 @@ class Catalogue:
         fields = set(Common.model_fields).union(*(known.model.model_fields for known in chosen if known.model))
         for path in match:
             if path.partition(".")[0] not in fields:
-                raise HooksError(f"match: none of the chosen events has the field '{path}'.{suggest(path, fields)}")
+                hint = suggest(path, fields) or f" They have: {', '.join(sorted(fields))}."
+                raise HooksError(f"match: none of the chosen events has the field '{path}'.{hint}")

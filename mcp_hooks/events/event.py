@@ -11,8 +11,8 @@ from uuid import uuid4
 from mcp_hooks._util import times
 from mcp_hooks._util.event_size import CUT, MAX_BODY_BYTES
 from mcp_hooks._util.json import encode_event
-from mcp_hooks.events.callers import OPERATOR_OWNER, Caller
-from mcp_hooks.events.models import Payload
+from mcp_hooks.events.callers import OPERATOR_OWNER, Caller, current_conversation
+from mcp_hooks.events.models import Common, Payload
 from mcp_hooks.redaction.bounds import STEPS
 from mcp_hooks.redaction.redactor import Redaction, Redactor
 
@@ -26,6 +26,7 @@ _OWN_FIELDS = frozenset(
 
 _MAX_DATA_BYTES = MAX_BODY_BYTES - 1024  # The rest is room for any format's envelope.
 _LEAST_FIELDS = 64
+_NOT_FROM_OUTSIDE = frozenset({*Common.model_fields, "origin", "conversation_id"})
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Event:
     project: str | None = None
     """The one project whose local callers may read the event. A shared event has none, whatever its data says."""
     from_listener: bool = False
+    caused_in: str | None = None
+    """The conversation whose call of one of our tools caused the event. It is not stored."""
     also_for: Sequence[str] = ()
     """The ids of further config subscribers to match the event against, which this process does not declare."""
     was_spilled: bool = False
@@ -119,6 +122,12 @@ class EventFactory:
         redaction = self.redactor.begin()
         return self._finish(name, redaction.value(dict(data)) | self._session_of(caller), redaction, caller)
 
+    def from_outside(self, name: str, data: Mapping[str, Any], owner: Caller, ours: Mapping[str, str]) -> Event:
+        """Make an event that is published or received. Its data cannot pass for the fields that mcp-hooks sets."""
+        redaction = self.redactor.begin()
+        given = redaction.value({key: value for key, value in data.items() if key not in _NOT_FROM_OUTSIDE})
+        return self._finish(name, {**ours, **given, **self._session_of(owner)}, redaction, owner)
+
     def _session_of(self, caller: Caller | None) -> Mapping[str, str]:
         """A process also reports on other projects' subscriptions, and its folder does not belong in those events."""
         is_elsewhere = caller is not None and caller.project not in (None, self.project)
@@ -135,6 +144,7 @@ class EventFactory:
         data, text = fit(data)
         event = Event(str(uuid4()), name, times.now(), text, caller.name if caller else None, project=project)
         event.data = data
+        event.caused_in = conversation.id if (conversation := current_conversation.get()) else None
         return event
 
 

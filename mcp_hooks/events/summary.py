@@ -9,6 +9,19 @@ from mcp_hooks._util.logs import printable
 
 _SUBJECTS = ("tool", "plugin", "server", "subscription_id", "file")
 _FIRST = ("error", "last_error", "ran_before_at", "reason", "arguments")
+_TELLING = (
+    "action",
+    "status",
+    "conclusion",
+    "state",
+    "message",
+    "title",
+    "name",
+    "head_branch",
+    "ref",
+    "full_name",
+    "html_url",
+)
 _NOISE = {"session_id", "cwd", "call_id", "source", "server", "tokenPrefix", "approval_url", "expires_at"}
 _NOISE |= {
     "project",
@@ -38,3 +51,17 @@ def summarize(data: Mapping[str, Any], width: int = 200) -> str:
     ]
     line = printable(" ".join(" ".join(words)[: width + 1].splitlines()))
     return line if len(line) <= width else line[:width] + CUT
+
+
+def brief(event_type: str, data: Mapping[str, Any], width: int = 300) -> str:
+    """Like `summarize`, but an event from outside is told by its plain fields, and the telling ones of its objects."""
+    if "." not in event_type:
+        return summarize(data, width)
+    plain = {
+        name: value
+        for name, value in data.items()
+        if not isinstance(value, dict) and name not in ("origin", "truncated")
+    }
+    objects = [(name, value) for name, value in data.items() if isinstance(value, dict)]
+    inner = {f"{name}.{key}": value[key] for key in _TELLING for name, value in objects if key in value}
+    return summarize(plain | (inner or dict(objects)), width)

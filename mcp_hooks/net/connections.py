@@ -22,13 +22,20 @@ _IDLE_SECONDS = 60
 
 
 class Outbound(Protocol):
-    """The settings for outgoing requests, as they are at one moment."""
+    """The settings for what leaves this process, as they are at one moment."""
 
     @property
     def guard(self) -> Guard: ...
 
     @property
     def network(self) -> Network: ...
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """The variables that a program which we start inherits."""
+
+    @property
+    def redact(self) -> Callable[[str], str]: ...
 
 
 @dataclass(slots=True)
@@ -47,6 +54,10 @@ class Connections:
     def __init__(self, settings: Callable[[], Outbound]) -> None:
         self._settings = settings
         self._entries: dict[tuple[str, bool, bool, Network], _PoolEntry] = {}
+
+    @property
+    def outbound(self) -> Outbound:
+        return self._settings()
 
     @property
     def guard(self) -> Guard:

@@ -1,7 +1,12 @@
 """Which subscriptions a caller may see and change. Another caller's subscription appears not to exist."""
 
+from collections.abc import Collection, Mapping
+from typing import Any
+
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.events.filters import glob
+from mcp_hooks.events.models import BUILT_IN
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.subscriptions.registry import Registry
 from mcp_hooks.subscriptions.subscription import Subscription
@@ -47,3 +52,23 @@ def position(cursor: str | None) -> int | None:
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
         raise HooksError("cursor is not one that an earlier page gave. Pass next_cursor unchanged, or leave it out.")
     return int(cursor)
+
+
+def refuse_unreadable(
+    caller: Caller, events: Collection[str], match: Mapping[str, Any], sources: Collection[str]
+) -> None:
+    """A filter that could never choose one of the caller's events is a mistake, and would only stay silent."""
+    for name in () if caller.admin else events:
+        if name in BUILT_IN and BUILT_IN[name].for_operator:
+            raise HooksError(f"Only the operator gets '{name}' events.")
+        if (source := name.partition(".")[0]) in sources and source not in caller.sources:
+            raise HooksError(
+                f"The source '{source}' is not shared with you. Ask the user to add "
+                f'"{caller.project or caller.name}" to sources.{source}.share in the config.'
+            )
+    project = match.get("project")
+    is_own_only = caller.is_kept_to_project and not any(
+        model.shared and glob(pattern)(name) for pattern in events for name, model in BUILT_IN.items()
+    )
+    if is_own_only and isinstance(project, str) and not glob(project)(caller.project or ""):
+        raise HooksError(f"You get only the events of your own project, {caller.project}. Leave project out of match.")

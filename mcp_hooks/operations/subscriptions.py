@@ -1,16 +1,18 @@
 """Making, listing, changing and testing subscriptions."""
 
+import builtins
 import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from typing_extensions import TypedDict
 
-from mcp_hooks._util import logs
+from mcp_hooks._util import logs, times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery import control
 from mcp_hooks.delivery.backlogs import Backlogs
+from mcp_hooks.delivery.inbox import Choose
 from mcp_hooks.delivery.ping import Pinger
 from mcp_hooks.destinations import FORMATS
 from mcp_hooks.destinations.receiver import Endpoint
@@ -34,6 +36,8 @@ MAX_PER_CALLER = 100
 MAX_TIMEOUT = 30
 MAX_WAITS = 20
 SHORTEST_WAIT = 0.1
+_LONGEST_CONVERSATION_SECONDS = 7 * 86400
+"""A client that is killed reports no end, and its subscriptions must not stay for ever."""
 
 AskUser = Callable[[str], Awaitable[bool]]
 """Puts a question to the person at the client. Returns whether the person said yes."""
@@ -83,7 +87,7 @@ class Subscriptions:
     async def create(
         self, caller: Caller, url: str, secret: str | None, options: Options, ask: AskUser | None = None
     ) -> SubscriptionView:
-        self._catalogue.check(options.events, options.match)
+        self.check_filter(caller, options)
         _check_limits(options)
         guard = self._connections.guard
         await guard.check(parse_url(url))
@@ -100,19 +104,66 @@ class Subscriptions:
         if needs_leave and ask and not await self._database.read(lambda tx: self._holds.was_stopped(tx, subscription)):
             needs_leave = not await ask(_question(subscription))
 
-        def save(tx: Tx) -> SubscriptionView:
-            if subscriptions.count_owned(tx, caller) >= MAX_PER_CALLER:
-                raise TooManySubscriptions
-            self._registry.save(tx, subscription)
+        def save(tx: Tx) -> tuple[SubscriptionView, Subscription | None]:
+            first = self._same_as(tx, subscription)
+            self._save(tx, subscription)
             if needs_leave or self._holds.was_stopped(tx, subscription):
                 self._holds.hold(tx, subscription)
-            return self._view(tx, caller, subscription.id)
+            return self._view(tx, caller, subscription.id), first
 
-        view = await self._database.write(save)
+        view, first = await self._database.write(save)
         view["note"] = f"{self._holds.advice(subscription)} " * view["awaits_operator"] + _note(subscription)
+        if first:
+            view["note"] += f" Subscription {first.id} is the same, so each event now arrives twice. Unsubscribe one."
         if generated:
             view["secret"] = generated
         return view
+
+    async def create_for_conversation(
+        self, caller: Caller, conversation: str, options: Options, *, once: bool
+    ) -> SubscriptionView:
+        """If the conversation has the same one already, that one is returned."""
+        self.check_filter(caller, options)
+        endpoint, target = Endpoint("", conversation=conversation, once=once), f"conversation {conversation}"
+        expires_at = times.now() + _LONGEST_CONVERSATION_SECONDS
+        new = Subscription(str(uuid.uuid4()), "conversation", options, target, endpoint, caller, expires_at=expires_at)
+
+        def save(tx: Tx) -> SubscriptionView:
+            if self._holds.was_stopped(tx, new):
+                raise HooksError("The operator has stopped this conversation's subscription, so it can make no other.")
+            if first := self._same_as(tx, new):
+                return self._view(tx, caller, first.id) | {"note": f"You already had this subscription, {first.id}. "}
+            self._save(tx, new)
+            return self._view(tx, caller, new.id) | {"note": ""}
+
+        return await self._database.write(save)
+
+    def check_filter(self, caller: Caller, options: Options) -> None:
+        self._catalogue.check(options.events, options.match)
+        access.refuse_unreadable(caller, options.events, options.match, self._config.current.settings.sources)
+
+    def of_conversation(self, caller: Caller, subscription_id: str) -> Choose:
+        """For `Inbox`. It chooses nothing once the subscription has ended."""
+
+        def choose(tx: Tx) -> builtins.list[Subscription]:
+            found = access.visible(self._registry, tx, caller).get(subscription_id)
+            if found and not found.conversation:
+                raise HooksError(f"'{subscription_id}' sends to a URL. Read it with memory_subscription_replay.")
+            return [found] if found else []
+
+        return choose
+
+    def _save(self, tx: Tx, subscription: Subscription) -> None:
+        if subscriptions.count_owned(tx, subscription.owner) >= MAX_PER_CALLER:
+            raise TooManySubscriptions
+        self._registry.save(tx, subscription)
+
+    def _same_as(self, tx: Tx, new: Subscription) -> Subscription | None:
+        def what(each: Subscription) -> object:
+            address = each.endpoint and (each.endpoint.url, each.endpoint.conversation, each.endpoint.once)
+            return each.kind, each.owner.name, each.owner.project, address, each.options
+
+        return next((each for each in self._registry.current(tx).by_id.values() if what(each) == what(new)), None)
 
     async def list(self, caller: Caller, event: str | None = None) -> list[SubscriptionView]:
         event = event and event.strip().lower()
@@ -209,6 +260,8 @@ class Subscriptions:
         def find(tx: Tx) -> Subscription:
             subscription = access.changeable(self._registry, tx, caller, subscription_id)
             subscription.refuse_if_paused_against(caller)
+            if subscription.kind == "conversation":
+                raise HooksError(f"'{subscription_id}' delivers to a conversation, which cannot be pinged.")
             if subscription.held:
                 raise HooksError(f"'{subscription_id}' is held, because {subscription.held}.")
             return subscription
@@ -243,7 +296,7 @@ def _rotated(subscription: Subscription, secret: str) -> Subscription:
         raise HooksError(
             "A config subscriber's secret is in the config. Make `secret` a list there, with the new one first."
         )
-    if subscription.kind != "tool":
+    if subscription.kind == "events":
         raise HooksError("This subscription's client chooses its secret, and replaces it by subscribing again.")
     if subscription.endpoint is None:
         raise HooksError(f"'{subscription.id}' is held, because {subscription.held}.")

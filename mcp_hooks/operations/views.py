@@ -89,7 +89,7 @@ def subscription_view(
     is_paused = subscription.paused and not subscription.awaits_operator
     return {
         "id": subscription.id,
-        "url": subscription.target if masked else own.url if own else None,
+        "url": subscription.target if masked else own.url or None if own else None,
         "events": ",".join(options.events),
         "event_types": options.events,
         "namespace_filter": options.namespace_filter,

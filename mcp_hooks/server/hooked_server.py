@@ -1,17 +1,19 @@
 """Adds the lifecycle hooks and the subscription tools to a server of the official SDK, for `serve` and for `attach`."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, cast
 
+import anyio
 from mcp.server import Server
 from mcp.server.context import CallNext, HandlerResult
 
+from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import background_jobs
-from mcp_hooks.auth.identity import caller_of
+from mcp_hooks.auth.identity import caller_from, caller_of
 from mcp_hooks.config import Config
 from mcp_hooks.events.models import SessionEnd, SessionStart
 from mcp_hooks.protocol import eras
@@ -21,7 +23,7 @@ from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.events_extension import EventsExtension
 from mcp_hooks.server.reads import ReadRecorder
 from mcp_hooks.server.tool_calls import ToolBackend, ToolCallHandler
-from mcp_hooks.tools.poll import poll_tool
+from mcp_hooks.tools.events import event_tools
 from mcp_hooks.tools.subscriptions import SubscriptionTools
 from mcp_hooks.tools.toolbox import Toolbox
 
@@ -55,7 +57,7 @@ class HookedServer:
         if add_tools:
             catalogue, operations = runtime.catalogue, runtime.operations
             subscription_tools = SubscriptionTools(catalogue, operations.subscriptions, operations.deliveries)
-            self.toolbox.add([*subscription_tools.specs(), poll_tool(catalogue, operations.feed)], "builtin")
+            self.toolbox.add([*subscription_tools.specs(), *event_tools(operations)], "builtin")
             server.middleware.append(
                 EventsExtension(server, runtime.config, catalogue, operations.feed, operations.event_webhooks)
             )
@@ -78,6 +80,16 @@ class HookedServer:
                 yield
             finally:
                 runtime.emitter.record(SessionEnd(transport=start.transport, reason=self.end_reason))
+                await self._end_own_conversation()
+
+    async def _end_own_conversation(self) -> None:
+        """On stdio the process is the conversation, and its subscriptions end with it."""
+        runtime = self._runtime
+        caller = caller_from({}, None, runtime.config.current)
+        whose = caller.name, runtime.conversations.of_process(caller)
+        if runtime.operations.inbox.may_have_subscriptions(*whose):
+            with anyio.move_on_after(1, shield=True), suppress(StoreError):
+                await runtime.operations.inbox.end(*whose)
 
     async def __call__(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         if ctx.method == TOOL_CALL or request_method_like(ctx.method) == TOOL_CALL:

@@ -23,7 +23,7 @@ from mcp_hooks.calls.conversations import Conversations
 from mcp_hooks.calls.lifecycle import Lifecycle
 from mcp_hooks.calls.outcomes import AskedForInput, Denied, GateResult, Ran, Refusal, Returned, StillWaiting, Threw
 from mcp_hooks.config import LiveConfig
-from mcp_hooks.events.callers import Caller, current_caller
+from mcp_hooks.events.callers import Caller, InConversation, current_caller, current_conversation
 from mcp_hooks.operations.tool_changes import ToolChanges
 from mcp_hooks.protocol.eras import Context, session_id_in
 from mcp_hooks.protocol.tool_messages import NO_ID, error_result, outcome_of, request_fault
@@ -205,6 +205,8 @@ class ToolCallHandler:
         if isinstance(call.route, LocalRoute):
             seconds = self._config.current.settings.approvals.wait_seconds
             token = current_ask_user.set(partial(client.ask_for_tool, call, seconds))
+            agent = call.handoff.agent if call.handoff else None
+            where = current_conversation.set(InConversation(call.conversation, agent))
             try:
                 return outcome_of(call, await call.route.tool.call(call.arguments))
             except AskInAnswer as question:
@@ -214,6 +216,7 @@ class ToolCallHandler:
                 return Threw(describe(error), error_result(f"{call.tool} failed: {describe(error)}"))
             finally:
                 current_ask_user.reset(token)
+                current_conversation.reset(where)
         try:
             return await self._backend.execute(call, ctx, call_next)
         except MCPError as error:

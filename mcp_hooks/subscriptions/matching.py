@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from mcp_hooks._util.globs import SCAN_COST
-from mcp_hooks.events.callers import OPERATOR_OWNER
+from mcp_hooks.events.callers import FROM_CLI, OPERATOR_OWNER, SOURCE_PREFIX
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import BUDGET, field_text
+from mcp_hooks.events.models import is_about_poll
 from mcp_hooks.store.tables.queue import Matches
 from mcp_hooks.subscriptions.subscription import Subscription
 
@@ -17,6 +18,11 @@ _INDEX_BUDGET = 10 * BUDGET  # An index is built once for each event type, so it
 def may_receive(subscription: Subscription, event: Event) -> bool:
     """Whether the event may go to this subscription at all. None is told of its own failure, which could loop."""
     own_failure = event.type in _ABOUT_A_SUBSCRIPTION and event.data.get("subscription_id") == subscription.id
+    # A conversation that heard of its own doings, or of others' waiting for news, would never come to rest.
+    if (conversation := subscription.conversation) and (
+        conversation in (event.data.get("conversation_id"), event.caused_in) or is_about_poll(event.data)
+    ):
+        return False
     return subscription.owner.receives(event.owner, event.project) and not own_failure
 
 
@@ -101,7 +107,8 @@ class Index:
 
     def match(self, event: Event) -> Matches:
         matches = Matches()
-        names = self._owners if event.owner is None else dict.fromkeys([*self._admins, event.owner])
+        is_one_callers = event.owner is not None and not event.owner.startswith((FROM_CLI, SOURCE_PREFIX))
+        names = dict.fromkeys([*self._admins, event.owner or ""]) if is_one_callers else self._owners
         for name in names:
             if name in self._owners:
                 self._owners[name].match(event, matches)

@@ -49,7 +49,9 @@ def _check_match(match: dict[str, Any]) -> dict[str, Any]:
 def _known_format(name: str) -> str:
     name = name.strip().lower()
     if name not in FORMATS:
-        raise ValueError(f"unknown format '{name[:50]}'.{suggest(name, FORMATS)}")
+        raise ValueError(
+            f"""unknown format '{name[:50]}'.{suggest(name, FORMATS) or f" Use one of: {', '.join(FORMATS)}."}"""
+        )
     return name
 
 

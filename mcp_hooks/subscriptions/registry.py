@@ -1,8 +1,8 @@
 """Knows every subscription, and matches events to them."""
 
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.events.callers import OIDC_PREFIX, OPERATOR, Caller
@@ -31,6 +31,10 @@ class Snapshot:
         self.has_all_declared = declarations is not None and declarations.subscribers.keys() <= self.by_id.keys()
         self.has_callers = any(each.kind != "config" for each in self.by_id.values())
         """Whether any of the subscriptions is a caller's, and not the config's."""
+        self.by_conversation: dict[tuple[str, str], list[Subscription]] = {}
+        for each in self.by_id.values():
+            if each.conversation:
+                self.by_conversation.setdefault((each.owner.name, each.conversation), []).append(each)
         self._index = Index(each for each in self.by_id.values() if each.matched_here)
 
     def match(self, event: Event) -> Matches:
@@ -58,6 +62,7 @@ class Declarations:
     """Whether `oidc:` owners are let in. Their roles are known only during a request, so none counts as an admin."""
     every_project: bool = False
     """Whether local callers read their events of all projects."""
+    source_shares: Mapping[str, Collection[str]] = field(default_factory=dict)
 
 
 class Registry:
@@ -164,7 +169,7 @@ class Registry:
             has_token=has_token,
             project=record.project,
             every_project=bool(record.every_project) or declarations.every_project,
-        )
+        ).with_sources(declarations.source_shares)
         return Subscription(
             record.id,
             record.kind,

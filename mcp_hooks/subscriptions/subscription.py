@@ -8,7 +8,7 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.destinations import FORMATS, MCP_EVENTS
+from mcp_hooks.destinations import CONVERSATION, FORMATS, MCP_EVENTS
 from mcp_hooks.destinations.base import Destination
 from mcp_hooks.destinations.receiver import Endpoint, Receiver
 from mcp_hooks.events.callers import OPERATOR, Caller
@@ -20,6 +20,7 @@ from mcp_hooks.store.tables.subscriptions import PAUSED_BY_OPERATOR
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.subscriptions.options import Options
 
+_FORMAT_OF_KIND: dict[str, Destination] = {"events": MCP_EVENTS, "conversation": CONVERSATION}
 GONE = "the receiver answered 410 Gone"
 """The reason for a pause that ends when the URL is corrected."""
 
@@ -53,7 +54,7 @@ class Subscription:
 
     id: str
     kind: str
-    """How the subscription was made: `config`, `tool` or `events`."""
+    """How the subscription was made: `config`, `tool` or `events`, or `conversation` for the tool without a URL."""
     options: Options
     target: str
     """The URL's scheme and host, which may be shown."""
@@ -74,11 +75,17 @@ class Subscription:
 
     @property
     def format_name(self) -> str:
-        return "mcp-events" if self.kind == "events" else self.options.format or "standard"
+        return (
+            {"events": "mcp-events", "conversation": "conversation"}.get(self.kind) or self.options.format or "standard"
+        )
 
     @property
     def format(self) -> Destination:
-        return MCP_EVENTS if self.kind == "events" else FORMATS[self.format_name]
+        return _FORMAT_OF_KIND.get(self.kind) or FORMATS[self.format_name]
+
+    @property
+    def conversation(self) -> str | None:
+        return self.endpoint.conversation if self.endpoint else None
 
     @property
     def require_ack(self) -> bool:
@@ -93,8 +100,12 @@ class Subscription:
         return self.expires_at is not None and self.expires_at <= times.now()
 
     @property
-    def sendable(self) -> bool:
+    def is_active(self) -> bool:
         return not (self.held or self.paused or self.lapsed)
+
+    @property
+    def sendable(self) -> bool:
+        return self.is_active and self.kind != "conversation"
 
     @property
     def is_stopped_by_operator(self) -> bool:

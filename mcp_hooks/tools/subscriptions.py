@@ -6,8 +6,9 @@ from pydantic import Field, ValidationError
 from typing_extensions import TypedDict
 
 from mcp_hooks._util.errors import HooksError, explain
+from mcp_hooks.agents.clients import CLIENTS
 from mcp_hooks.calls.private_arguments import hide_urls
-from mcp_hooks.events.callers import calling
+from mcp_hooks.events.callers import calling, current_conversation
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.models import BUILT_IN
 from mcp_hooks.operations.access import page_size
@@ -126,7 +127,7 @@ class SubscriptionTools:
 
     async def memory_subscribe(
         self,
-        url: Annotated[str, Field(description="Public https, or loopback if allowed")],
+        url: Annotated[str | None, Field(description="Omit to be told in this conversation")] = None,
         events: Annotated[str | list[str], Field(description="Names or globs")] = "*",
         event_types: Annotated[list[str] | None, Field(description="Wins over events")] = None,
         secret: str | None = None,
@@ -140,8 +141,10 @@ class SubscriptionTools:
         ] = None,
         timeout: Annotated[float | None, Field(description="Seconds")] = None,
         ordered: Annotated[bool, Field(description="One at a time, in order")] = False,
+        once: Annotated[bool, Field(description="Without url: end after one event")] = False,
     ) -> Subscribed:
-        """POST events to a URL as signed, redacted JSON, with retries. Events: EVENTS.
+        """Get events in this conversation, or POST them to a url as signed, redacted JSON, with retries.
+        Events: EVENTS, and published or received ones, such as ci.workflow_run.
         For every tool failure use events "tool_*", match {"is_error":true}; tool_error misses error results.
         Normally omit secret: a Standard Webhooks one is returned once, and any 2xx is success. A secret without
         whsec_ selects the ai-memory format, whose receiver must answer {"status":"ack","correlation_id":<as sent>}
@@ -161,6 +164,12 @@ class SubscriptionTools:
             )
         except ValidationError as error:
             raise HooksError(explain(error)) from None
+        if url is None:
+            if secret or format or require_ack:
+                raise HooksError("secret, format and require_ack are for a url. Give one, or leave them out.")
+            return await self._subscribe_conversation(options, once)
+        if once:
+            raise HooksError("once is only for a subscription without url.")
         created = await self._subscriptions.create(calling(), url, secret, options, current_ask_user.get())
         if retry_schedule == []:
             created["note"] += (
@@ -169,12 +178,31 @@ class SubscriptionTools:
             )
         return created
 
+    async def _subscribe_conversation(self, options: Options, once: bool) -> Subscribed:
+        conversation = current_conversation.get()
+        assert conversation
+        created = await self._subscriptions.create_for_conversation(calling(), conversation.id, options, once=once)
+        poll = f'call memory_events_poll with subscription_id "{created["id"]}" and wait_seconds 50'
+        agent = CLIENTS.get(conversation.agent or "")
+        if agent is None or not agent.hears_after_tools:
+            created["note"] += f"Events wait until you ask. To wait for one, {poll}, and repeat that."
+        elif agent.waking:
+            created["note"] += (
+                "You are told of events after your next tool call. If you end your turn, an event starts a new one, "
+                f"unless you run without a terminal. In that case, to wait for one, {poll}."
+            )
+        else:
+            created["note"] += (
+                f"You are told of events after your next tool call, and not once idle. To wait for one, {poll}."
+            )
+        return created
+
     async def memory_unsubscribe(self, id: str) -> Removed:
-        """End a webhook subscription. What is queued is not sent."""
+        """End a subscription. What is queued is not sent."""
         return {"id": id, "removed": await self._subscriptions.remove(calling(), id)}
 
     async def memory_list_subscriptions(self, event: str | None = None) -> Listed:
-        """List event types, and your webhook subscriptions (to event, if given) with their health."""
+        """List event types, and your subscriptions (to event, if given) with their health."""
         found = await self._subscriptions.list(calling(), event)
         return {"event_types": list(self._catalogue.types), "count": len(found), "subscriptions": found}
 

@@ -19,6 +19,7 @@ from mcp_hooks.tools.specs import ToolSpec
 
 # Limits are checked on each call, and their errors name them.
 _DROPPED = {"title", "$defs", "maxItems", "maxProperties", "minimum", "maximum", "exclusiveMinimum", "minLength"}
+_OTHER_NAME = {"id": "subscription_id", "subscription_id": "id"}
 
 
 class LocalTool:
@@ -62,9 +63,15 @@ class LocalTool:
 
     def _validate(self, arguments: Json) -> dict[str, Any]:
         known = self.definition["inputSchema"].get("properties", {})
+        if self.source == "builtin" and self.spec.strict:  # Some tools say `id`, and others `subscription_id`.
+            arguments = {
+                _OTHER_NAME[name] if _OTHER_NAME.get(name) in known else name: value
+                for name, value in arguments.items()
+            }
         for name in arguments if self.spec.strict else ():
             if name not in known:
-                raise HooksError(f"{self.spec.name} has no argument '{name[:100]}'.{suggest(name, known)}")
+                hint = suggest(name, known) or f" It takes: {', '.join(known)}."
+                raise HooksError(f"{self.spec.name} has no argument '{name[:100]}'.{hint}")
         try:
             given = {name: value for name, value in arguments.items() if not self._counts_as_absent(name, value)}
             return self._metadata.validate_arguments(given)

@@ -1,9 +1,14 @@
-"""How to run each real agent once, with no terminal, against the stand-in model."""
+"""How to run each real agent once, with or without a terminal, against the stand-in model."""
 
 import json
+import os
+import pty
 import shutil
 import socket
 import subprocess
+import termios
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 from tests.real_agents.stand_in_model import ToolCall
@@ -40,7 +45,7 @@ class Agent:
         self.environment = {
             "HOME": str(self.home),
             "TMPDIR": str(temporary),
-            "PATH": f"{Path(shutil.which('node')).parent}:/usr/bin:/bin",
+            "PATH": f"{PROGRAMS}:{Path(shutil.which('node')).parent}:/usr/bin:/bin",
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
         }
@@ -74,6 +79,29 @@ class Agent:
                 [PROGRAMS / program, *arguments], cwd=self.workspace, env=self.environment, **streams
             )
 
+    def start_in_terminal(self):
+        require_loopback_only()
+        screen, device = pty.openpty()
+        termios.tcsetwinsize(device, (40, 120))
+        threading.Thread(target=self._be_terminal, args=(screen,), daemon=True).start()
+        options = {"cwd": self.workspace, "env": self.environment | {"TERM": "xterm"}, "start_new_session": True}
+        with os.fdopen(device, "rb") as terminal:
+            return subprocess.Popen(
+                self.past_first_screens(), stdin=terminal, stdout=terminal, stderr=terminal, **options
+            )
+
+    def past_first_screens(self):
+        """Answer what a first start asks, and return the command for a terminal."""
+        raise NotImplementedError
+
+    def _be_terminal(self, screen):
+        with self.log.open("wb", buffering=0) as log, suppress(OSError):
+            while drawn := os.read(screen, 65536):
+                log.write(drawn)
+                if b"\x1b[6n" in drawn:  # It asks where the cursor is.
+                    os.write(screen, b"\x1b[1;1R")
+        os.close(screen)
+
 
 class ClaudeCode(Agent):
     """Anthropic's Claude Code."""
@@ -88,6 +116,13 @@ class ClaudeCode(Agent):
             "ANTHROPIC_API_KEY": DUMMY_KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
+
+    def past_first_screens(self):
+        file = self.home / ".claude.json"
+        answers = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [DUMMY_KEY]}}
+        answers["projects"] = {str(self.workspace): {"hasTrustDialogAccepted": True}}
+        file.write_text(json.dumps(json.loads(file.read_text()) | answers))
+        return [word for word in self.command if word != "-p"]
 
     def write(self, file, line):
         return ToolCall("Write", {"file_path": str(file), "content": f"{line}\n"})
@@ -118,6 +153,11 @@ class Codex(Agent):
             'wire_api = "responses"',
         ]
         self.write_settings(".codex/config.toml", "\n".join(lines) + "\n")
+
+    def past_first_screens(self):
+        with (self.home / ".codex/config.toml").open("a") as settings:
+            settings.write(f'\n[projects."{self.workspace}"]\ntrust_level = "trusted"\n')
+        return [word for word in self.command if word not in ("exec", "--skip-git-repo-check")]
 
     def shell(self, command):
         return ToolCall("exec_command", {"cmd": command, "login": False})

@@ -2,14 +2,16 @@
 
 import json
 import subprocess
+import time
 
+import anyio
 import pytest
 from standardwebhooks import Webhook
 
 from tests.real_agents.programs import AGENTS, ClaudeCode, Codex, Gemini, require_loopback_only
 from tests.real_agents.stand_in_model import LAST_WORDS, StandInModel, ToolCall
-from tests.support import DEADLINE, eventually
-from tests.support.project import COMMAND, SECRET, webhook
+from tests.support import DEADLINE, eventually, recipes
+from tests.support.project import COMMAND, SECRET, Project, webhook
 from tests.support.repositories import with_work_to_lose
 
 pytestmark = pytest.mark.anyio
@@ -88,7 +90,12 @@ def session(request, tmp_path, receiver):
         session.process.kill()
         session.process.wait()
         # pytest shows this only for a test that failed.
-        print(session.agent.log.read_text(), *model.results, *(post.body for post in receiver.posts), sep="\n")
+        print(
+            session.agent.log.read_text(errors="replace"),
+            *model.results,
+            *(post.body for post in receiver.posts),
+            sep="\n",
+        )
     model.stop()
 
 
@@ -183,3 +190,22 @@ async def test_a_fresh_install_asks_before_work_is_lost_and_never_during_ordinar
     assert ["needs your approval" in result for result in session.model.results] == [False, False, False, True]
     assert "1 file changed" in session.model.results[2]
     assert "would discard changes to src/cart.py" in session.model.results[3]
+
+
+@pytest.mark.parametrize("session", [ClaudeCode, Codex], ids=lambda agent: agent.name, indirect=True)
+async def test_an_idle_agent_in_a_terminal_is_woken_when_ci_ends(session):
+    agent, model = session.agent, session.model
+    source = {"format": "github", "secret": recipes.GITHUB_SECRET, "share": [str(agent.workspace)]}
+    project = Project(session.config.parent)
+    project.configure(sources={"ci": source})
+    [(tool, arguments)] = recipes.tool_calls(recipes.blocks("Wait for CI")[1])
+    model.calls = [agent.mcp("hooks", tool, arguments)]
+    async with project.listening("console", "--port", "0") as console:
+        session.process = agent.start_in_terminal()
+        await eventually(lambda: model.results and "finished." in agent.log.read_text(errors="replace"))
+        await anyio.sleep(3)  # Nothing tells when an agent has become idle. If it is not yet, it is told all the same.
+        posted_at = time.monotonic()
+        recipes.post_as_github(console.url)
+        news = "workflow_run.conclusion" if agent.name == "claude-code" else "events are waiting"
+        await eventually(lambda: news in model.requests[-1])
+        print(f"{agent.name} asked its model {time.monotonic() - posted_at:.1f} s after the webhook.")

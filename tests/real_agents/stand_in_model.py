@@ -24,6 +24,8 @@ class StandInModel:
         self.calls = []
         self.results = []
         """What the agent last told the model about each call, as JSON text."""
+        self.requests = []
+        """Each request that offers tools, as JSON text."""
         self._server = Receiver(self._answer)
         self.url = f"http://127.0.0.1:{self._server.port}"
 
@@ -44,6 +46,7 @@ class StandInModel:
         # Agents also make side requests, such as for a session's title, and those offer no tools.
         if not request.get("tools"):
             return None
+        self.requests.append(json.dumps(request))
         self.results = [json.dumps(result) for result in results]
         return self.calls[len(results)] if len(results) < len(self.calls) else None
 

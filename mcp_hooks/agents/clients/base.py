@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.named_paths import named_paths
@@ -37,6 +37,10 @@ class CodingAgent:
     tools: ClassVar[Mapping[str, tuple[str, ...]]]
     """The client's own tools, by kind."""
     session_keys: ClassVar[tuple[str, ...]] = ("session_id",)
+    hears_after_tools: ClassVar[bool] = False
+    """Whether the client is known to give the model a hook's added context. If not, an event could be lost."""
+    waking: ClassVar[Literal["hook", "command"] | None] = None
+    """How the client is woken when it is idle: by a hook that waits, or by `wake_command`."""
 
     def __init__(self, *guests: "CodingAgent") -> None:
         """`guests` are the other clients that load this client's settings, and so run its hooks with their own JSON."""
@@ -51,6 +55,10 @@ class CodingAgent:
     def write(self, report: HookReport, answer: HookAnswer) -> Json | None:
         """The answer in the form of the report's sender, or None where the hook should print nothing."""
         sender = next((guest for guest in self.guests if guest.name == report.client), self)
+        if report.stage == "idle" and answer.action in ("tell", "again"):
+            return sender.going_on(answer)
+        if report.stage == "after" and answer.action == "tell":
+            return {"hookSpecificOutput": {"hookEventName": report.event, "additionalContext": answer.reason}}
         if report.stage != "before":
             return None
         if answer.action == "none":
@@ -58,6 +66,13 @@ class CodingAgent:
         if answer.action == "ask" and report.can_ask:
             return sender.objection("ask", answer.reason or "mcp-hooks asks you to approve this call.")
         return sender.denial(answer.reason)
+
+    def going_on(self, answer: HookAnswer) -> Json:
+        """Makes a turn go on. The client gives the reason to the model as a message of the user's."""
+        return {"decision": "block", "reason": answer.reason}
+
+    def wake_command(self, session_id: str, message: str) -> list[str]:
+        raise NotImplementedError
 
     def denial(self, reason: str) -> Json:
         # Codex ignores a denial that has no reason.
@@ -121,6 +136,7 @@ class CodingAgent:
         report = HookReport(
             client=self.name,
             stage=self.stage_of(payload, event),
+            event=text_at(payload, "hook_event_name") or event,
             session_id=text_at(payload, *self.session_keys),
             cwd=self.cwd_of(payload),
         )

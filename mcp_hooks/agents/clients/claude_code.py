@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, Ending, error_text, text_at
+from mcp_hooks.agents.reports import HookAnswer
 
 
 class ClaudeCode(CodingAgent):
@@ -16,13 +17,20 @@ class ClaudeCode(CodingAgent):
         "PostToolUseFailure": "after",
         "SessionStart": "start",
         "SessionEnd": "end",
+        "Stop": "idle",
     }
+    hears_after_tools = True
+    waking = "hook"
     tools = {
         "shell": ("Bash", "PowerShell", "Monitor"),
         "read": ("Read", "Glob", "Grep", "LS", "NotebookRead", "LSP"),
         "write": ("Write", "Edit", "MultiEdit", "NotebookEdit"),
         "fetch": ("WebFetch", "WebSearch"),
     }
+
+    def going_on(self, answer: HookAnswer) -> Json:
+        """This is for `cli/hook.py`, which wakes Claude Code by its exit code. The text is marked as not the user's."""
+        return {"mcp-hooks": answer.action, "text": answer.reason}
 
     def kind_of(self, tool: str, arguments: Json) -> str:
         watches_socket = tool == "Monitor" and arguments.get("ws") and not arguments.get("command")

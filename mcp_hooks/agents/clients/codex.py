@@ -19,13 +19,24 @@ class Codex(CodingAgent):
     """Codex. It runs the tool if it is told to ask, or if a denial has any field that it does not expect there."""
 
     name = "codex"
-    events = {"PreToolUse": "before", "PostToolUse": "after", "SessionStart": "start", "SessionEnd": "end"}
+    events = {
+        "PreToolUse": "before",
+        "PostToolUse": "after",
+        "SessionStart": "start",
+        "SessionEnd": "end",
+        "Stop": "idle",
+    }
+    hears_after_tools = True
+    waking = "command"
     tools = {
         "shell": ("Bash", "shell", "shell_command", "local_shell", "exec_command", "write_stdin"),
         "read": ("view_image", "read_file", "list_dir", "grep_files"),
         "write": ("apply_patch",),
         "fetch": ("web_search",),
     }
+
+    def wake_command(self, session_id: str, message: str) -> list[str]:
+        return ["codex", "queue", f"--thread={session_id}", f"--message={message}"]
 
     def ending_of(self, payload: Json) -> Ending:
         """Codex has no event for a failure. Where a result has a heading above its output, the exit code is there."""

@@ -21,7 +21,14 @@ class Gemini(CodingAgent):
     """Gemini CLI. It is never told to ask, because that overrides a denial by its own policy."""
 
     name = "gemini"
-    events = {"BeforeTool": "before", "AfterTool": "after", "SessionStart": "start", "SessionEnd": "end"}
+    events = {
+        "BeforeTool": "before",
+        "AfterTool": "after",
+        "SessionStart": "start",
+        "SessionEnd": "end",
+        "AfterAgent": "idle",
+    }
+    hears_after_tools = True
     tools = {
         "shell": ("run_shell_command",),
         "read": ("read_file", "read_many_files", "list_directory", "glob", "grep_search", "search_file_content"),

@@ -14,6 +14,7 @@ from mcp_hooks.agents.hooks.call_rows import AgentCallRows
 from mcp_hooks.agents.hooks.conversation_projects import ConversationProjects
 from mcp_hooks.agents.hooks.firings import Firing
 from mcp_hooks.agents.hooks.handoffs import HookHandoffs
+from mcp_hooks.agents.hooks.news import News
 from mcp_hooks.agents.hooks.routes import route_of
 from mcp_hooks.agents.reports import HookAnswer, HookReport
 from mcp_hooks.calls import private_arguments
@@ -56,6 +57,7 @@ class AgentCalls:
         conversations: Conversations,
         history: ConversationHistory,
         handoffs: HookHandoffs,
+        news: News,
     ) -> None:
         self._config = config
         self._database = database
@@ -65,6 +67,7 @@ class AgentCalls:
         self._conversations = conversations
         self._history = history
         self._handoffs = handoffs
+        self._news = news
         self._rows = AgentCallRows(database)
         self._projects = ConversationProjects(database)
 
@@ -85,17 +88,32 @@ class AgentCalls:
             async with asyncio.timeout(seconds - min(0.1, seconds / 10)):
                 call = await self._call_from(report, caller, is_local)
                 current_caller.set(call.caller)
+                if report.stage == "idle":
+                    return (
+                        await self._news.at_end_of_turn(report, call, report.waiter) if report.waiter else _NO_OBJECTION
+                    )
+                self._news.note_activity(call)
                 if report.stage == "before":
                     return await self._before(report, call, deadline)
                 await (self._after(report, call) if report.stage == "after" else self._record_edge(report, call))
+                with suppress(StoreError):  # The events stay in the queue, and a subscription lapses by itself.
+                    if report.stage == "end":
+                        await self._news.at_end(call)
+                    elif report.stage == "after":
+                        return await self._news.after_tool(report, call)
                 return _NO_OBJECTION
         except TimeoutError:
             failure = _TOO_SLOW
+        except StoreError as error:
+            log.warning("A report of an agent's hook could not be handled. %s", error)
+            failure = _FAILED
         except Exception:
             log.exception("A report of an agent's hook could not be handled.")
             failure = _FAILED
         finally:
             current_caller.reset(token)
+        if report.waiter and report.waiter.can_wait:
+            return HookAnswer("again")
         return failure if report.stage == "before" else _NO_OBJECTION
 
     async def _call_from(self, report: HookReport, caller: Caller, is_local: bool) -> Call:
@@ -132,13 +150,13 @@ class AgentCalls:
         if report.fault:
             await self._lifecycle.reject(call, report.fault)
             answer = HookAnswer("deny", f"{call.tool} did not run. {report.fault}")
-            await self._save_decision(CallProgress(call), "denied", answer, ())
+            await self._save_decision(CallProgress(call), "denied", answer, (), None)
             return answer
         first_runs = await self._history.not_yet_run(call) if report.mcp_names else ()
         wait_until = deadline - min(_RESERVE_SECONDS, seconds / 3)
         progress = await self._lifecycle.begin(call, wait_until=wait_until, client_asks=may_ask)
         state, answer = _answer_to(progress)
-        await self._save_decision(progress, state, answer, first_runs)
+        await self._save_decision(progress, state, answer, first_runs, report.client if call.is_local else None)
         return answer
 
     def _answer_again(self, row: agent_calls.AgentCall | None, may_ask: bool) -> HookAnswer:
@@ -149,7 +167,7 @@ class AgentCalls:
         return replace(answer, action="deny") if answer.action == "ask" and not may_ask else answer
 
     async def _save_decision(
-        self, progress: CallProgress, state: State, answer: HookAnswer, first_runs: tuple[str, ...]
+        self, progress: CallProgress, state: State, answer: HookAnswer, first_runs: tuple[str, ...], agent: str | None
     ) -> None:
         call, gate_result, sealed = progress.call, asdict(progress.gate_result()), self._vault.seal(asdict(answer))
 
@@ -160,7 +178,7 @@ class AgentCalls:
         if state == "running" and call.route.other_names and progress.decision:
             earlier = call.handoff or HookHandoff((), ())
             counted = (*earlier.counted_limits, *(limit.key for limit in progress.decision.limits))
-            handoff = HookHandoff(counted, (*earlier.first_runs, *first_runs))
+            handoff = HookHandoff(counted, (*earlier.first_runs, *first_runs), agent=agent)
             leave_handoff = partial(self._handoffs.leave, call=call, names=call.route.other_names, handoff=handoff)
         await self._rows.update(call, decide, leave_handoff)
 

@@ -63,7 +63,7 @@ def _entry(client: str, layout: HookLayout, event: str, wanted: Wanted) -> dict[
         seconds += math.ceil(wanted.approval_seconds)
     options = ["--config", str(wanted.config), "--event", event, "--timeout", str(seconds)]
     words = [*wanted.program, "hook", client, *options]
-    return {**layout.entry(words, seconds), **(layout.fail_closed if is_before else {})}
+    return {**layout.entry(words, seconds), **(layout.fail_closed if is_before else layout.extras.get(event, {}))}
 
 
 def _our_places(document: Document, client: str, layout: HookLayout, event: str) -> Iterator[Keys]:

@@ -47,7 +47,9 @@ class HookLayout:
     fail_closed: Mapping[str, Any] = field(default_factory=dict)
     """The keys that make the client refuse a tool when the hook crashes or times out."""
     longest_seconds: Mapping[str, int] = field(default_factory=dict)
-    """The events whose timeout the client caps."""
+    """The events whose timeout the client caps, or whose hook waits in the background."""
+    extras: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Further keys of some events' entries."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +117,9 @@ def _claude_code(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=project / ".claude/settings.local.json" if project else user_settings,
         before=("PreToolUse",),
-        others=("PostToolUse", "PostToolUseFailure", "SessionStart", "SessionEnd"),
+        others=("PostToolUse", "PostToolUseFailure", "SessionStart", "SessionEnd", "Stop"),
+        longest_seconds={"Stop": 7 * 86400},
+        extras={"Stop": {"asyncRewake": True, "rewakeMessage": "News:", "rewakeSummary": "An event has come"}},
         entry=_claude_code_entry,
         is_nested=True,
         fail_closed={"onFailure": "block"},
@@ -130,7 +134,7 @@ def _codex(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=folder / "hooks.json",
         before=("PreToolUse",),
-        others=("PostToolUse", "SessionStart", "SessionEnd"),
+        others=("PostToolUse", "SessionStart", "SessionEnd", "Stop"),
         entry=_codex_entry,
         is_nested=True,
         fail_closed={"onFailure": "block"},
@@ -146,7 +150,7 @@ def _gemini(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=file,
         before=("BeforeTool",),
-        others=("AfterTool", "SessionStart", "SessionEnd"),
+        others=("AfterTool", "SessionStart", "SessionEnd", "AfterAgent"),
         entry=lambda words, seconds: _command_entry(words, seconds * 1000),
         is_nested=True,
     )

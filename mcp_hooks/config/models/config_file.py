@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import (
@@ -32,9 +32,10 @@ from mcp_hooks.config.models.field_types import (
 )
 from mcp_hooks.config.models.oauth import OAuth
 from mcp_hooks.config.models.oidc import Oidc
-from mcp_hooks.config.models.rules import Names, Rule, read_packs, read_rules
+from mcp_hooks.config.models.rules import Names, Rule, StrictBlock, read_packs, read_rules
 from mcp_hooks.events.callers import OIDC_PREFIX
 from mcp_hooks.net.guard import is_loopback_host
+from mcp_hooks.signatures import STANDARD
 from mcp_hooks.subscriptions.options import Options, Seconds
 
 
@@ -146,11 +147,26 @@ class WebhookEntry(Options):
     name: Annotated[Trimmed, AfterValidator(_printable)] | None = Field(
         default=None, description="Its id, so that a corrected URL keeps its backlog."
     )
-    url: str
+    url: str = Field(default="", description="Required, except with `command`.")
+    command: list[Text] = Field(default=[], description="For the `command` format: a program and its arguments.")
     secret: Text | list[Text] | None = Field(default=None, description="A list, newest first, is for rotation.")
     headers: Headers = Field(default={}, description="Sent with every delivery.")
     template: Any = Field(default=None, description="The body for the `template` format: JSON with `{{placeholders}}`.")
     disabled: bool = False
+
+
+class Source(StrictBlock):
+    """A service that posts its webhooks to `/sources/NAME`."""
+
+    format: Literal["github", "standard", "bearer"]
+    secret: Annotated[Text, AfterValidator(filled_in), Field(min_length=1)]
+    share: Names = Field(default=[], description='The project folders and callers that may read its events, or "*".')
+
+    @model_validator(mode="after")
+    def _secret_fits(self) -> Self:
+        if self.format == "standard":
+            STANDARD.key(self.secret.strip())
+        return self
 
 
 class Permissions(Block):
@@ -310,6 +326,7 @@ class Settings(Block):
     results: Results = Field(default_factory=Results)
     approvals: Approvals = Field(default_factory=Approvals)
     subscriptions: Subscriptions = Field(default_factory=Subscriptions)
+    sources: dict[Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")], Source] = {}
     redaction: Redaction = Field(default_factory=Redaction)
     delivery: Delivery = Field(default_factory=Delivery)
     http: Http = Field(default_factory=Http)

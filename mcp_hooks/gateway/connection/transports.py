@@ -1,6 +1,5 @@
 """The ways to reach an upstream server: a child process, Streamable HTTP, or the older SSE."""
 
-import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -46,8 +45,7 @@ class _WindowsChild:
 def choose(name: str, entry: ServerEntry, config: LiveConfig, login: Login | None) -> Transport:
     if entry.type != "stdio":
         return Remote(name, entry, login, sse=entry.type == "sse")
-    private = config.current.private_variables
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("MCP_HOOKS_") and k not in private}
+    inherited = config.current.inherited_variables()
     if sys.platform == "win32":
         return _WindowsChild(entry, inherited | entry.env)
     return Child(name, entry, inherited | entry.env, config.redact)

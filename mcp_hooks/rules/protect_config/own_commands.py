@@ -16,7 +16,7 @@ _PACKAGE_CHANGES = {"uninstall", "remove", "upgrade", "reinstall", "inject"}
 _HELP = ("--help", "-h", "--version")
 
 # Whatever is not listed here needs a person, so that a new command is guarded from the start.
-_HARMLESS = {("check",), ("rules", "test"), ("rules", "packs"), ("tools", "list")}
+_HARMLESS = {("check",), ("emit",), ("rules", "test"), ("rules", "packs"), ("tools", "list")}
 _READING_THE_LOG = {
     ("events",),
     ("calls",),

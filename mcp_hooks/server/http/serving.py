@@ -21,6 +21,7 @@ from mcp_hooks.server.http.endpoint import McpEndpoint
 from mcp_hooks.server.http.hooks_route import HooksEndpoint
 from mcp_hooks.server.http.metrics import metrics_route
 from mcp_hooks.server.http.sessions import BoundedSessions
+from mcp_hooks.server.http.sources_route import sources_route
 from mcp_hooks.server.http.web import Site
 from mcp_hooks.server.proxy_server import ProxyServer
 
@@ -41,10 +42,11 @@ async def serve(server: ProxyServer, runtime: Runtime, more_routes: Callable[[Si
     endpoint = McpEndpoint(Negotiation(sessions), site.authenticator, tool_calls)
     metrics = metrics_route(site.authenticator, runtime.stats, runtime.operations, storage)
     agent_hooks = HooksEndpoint(runtime.config, site.authenticator, runtime.agent_calls, lambda: site.healthy)
+    sources = sources_route(runtime.config, runtime.operations.publishing)
     async with server.running(SessionStart(transport="http", host=site.host, port=site.port)):
         log.info("Serving MCP at %s/mcp", site.url)
         async with (
-            site.serving([Route("/mcp", endpoint), agent_hooks.route(), metrics, *more_routes(site)]),
+            site.serving([Route("/mcp", endpoint), agent_hooks.route(), sources, metrics, *more_routes(site)]),
             manager.run(),
         ):
             await stop.wait()

@@ -12,9 +12,9 @@ SELECT id, event_seq FROM deliveries
 WHERE subscription_id = :subscription_id AND status = :status AND event_seq > :after
     AND event_seq < :before  -- if before
     AND (SELECT time FROM events WHERE seq = event_seq) >= :since  -- if since
-    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner = :owner)  -- if owner
+    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner IN :owners)  -- if owners
         AND (project IS NULL OR project = :project)  -- if project
-    )  -- if owner
+    )  -- if owners
 ORDER BY event_seq
     DESC  -- if newest_first
 LIMIT :limit
@@ -25,9 +25,9 @@ SELECT id FROM deliveries
 WHERE status = 'dead' AND id > :after
     AND subscription_id || '' IN :subscription_ids  -- if several
     AND subscription_id IN :subscription_ids  -- if one
-    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner = :owner)  -- if owner
+    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner IN :owners)  -- if owners
         AND (project IS NULL OR project = :project)  -- if project
-    )  -- if owner
+    )  -- if owners
 ORDER BY id LIMIT :limit
 
 -- name: newest_dead_letter_id
@@ -48,9 +48,9 @@ SELECT id, subscription_id, event_seq, status FROM deliveries WHERE event_seq IN
 
 -- name: delivery_owners
 SELECT id, subscription_id FROM deliveries WHERE id IN :ids
-    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner = :owner)  -- if owner
+    AND EXISTS (SELECT 1 FROM events WHERE seq = event_seq AND (owner IS NULL OR owner IN :owners)  -- if owners
         AND (project IS NULL OR project = :project)  -- if project
-    )  -- if owner
+    )  -- if owners
 
 -- name: attempts_of_delivery
 SELECT * FROM attempts WHERE delivery_id = :id ORDER BY started_at

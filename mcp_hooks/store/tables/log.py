@@ -84,7 +84,7 @@ def to_event(row: Row) -> Event:
 def readable_by(reader: Caller) -> Row:
     """The query parameters that limit a statement to the events that `Caller.receives` allows this reader."""
     return {
-        "owner": None if reader.admin else reader.name,
+        "owners": None if reader.admin else reader.readable_owners,
         "project": reader.project or "" if reader.is_kept_to_project else None,
     }
 

@@ -33,7 +33,7 @@ WHERE seq > :after AND seq <= :upto
     AND type || '' IN :types  -- if types
     AND time >= :since  -- if since
     AND time <= :until  -- if until
-    AND (owner IS NULL OR owner = :owner)  -- if owner
+    AND (owner IS NULL OR owner IN :owners)  -- if owners
     AND (project IS NULL OR project = :project)  -- if project
 ORDER BY seq
     DESC  -- if newest_first
