@@ -157,7 +157,8 @@ class Codex(Agent):
     def past_first_screens(self):
         with (self.home / ".codex/config.toml").open("a") as settings:
             settings.write(f'\n[projects."{self.workspace}"]\ntrust_level = "trusted"\n')
-        return [word for word in self.command if word not in ("exec", "--skip-git-repo-check")]
+        words = [word for word in self.command if word not in ("exec", "--skip-git-repo-check")]
+        return [*words, "--model", "stand-in"]  # For a model that it knows, it first offers a newer one.
 
     def shell(self, command):
         return ToolCall("exec_command", {"cmd": command, "login": False})

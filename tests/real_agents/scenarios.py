@@ -199,7 +199,8 @@ async def test_an_idle_agent_in_a_terminal_is_woken_when_ci_ends(session):
     project = Project(session.config.parent)
     project.configure(sources={"ci": source})
     [(tool, arguments)] = recipes.tool_calls(recipes.blocks("Wait for CI")[1])
-    model.calls = [agent.mcp("hooks", tool, arguments)]
+    # In a terminal, Codex begins its first turn before its MCP servers have started.
+    model.calls = [agent.shell("sleep 4"), agent.mcp("hooks", tool, arguments)]
     async with project.listening("console", "--port", "0") as console:
         session.process = agent.start_in_terminal()
         await eventually(lambda: model.results and "finished." in agent.log.read_text(errors="replace"))
