@@ -16,7 +16,7 @@ class HookReport:
     client: str
     stage: Stage
     """Before or after a tool, at the start or end of a session, at a turn's end, or an event that is none of ours."""
-    event: str | None = None
+    event: str | None = field(default=None, compare=False)
     """The client's own name for it."""
     session_id: str | None = None
     cwd: str | None = None

@@ -1,11 +1,12 @@
 """`mcp-hooks emit`: publish an event from a script."""
 
 import json
+import os
 import sys
 
 import click
 
-from mcp_hooks.cli.common import config_option, load_operators_config
+from mcp_hooks.cli.common import config_option, find_config, load_operators_config
 
 
 @click.command()
@@ -18,8 +19,11 @@ def emit(name: str, data: str, config_path: str | None) -> None:
     JSON is an object, whose fields become the event's data. With -, it is read from stdin. Prints the event's id.
     """
     import asyncio
+    from pathlib import Path
 
     from mcp_hooks._util.projects import project_of_process
+    from mcp_hooks._util.user_config import user_config_file
+    from mcp_hooks.config import Config
     from mcp_hooks.events.callers import FROM_CLI, Caller
     from mcp_hooks.plugins.sources import find_plugins
     from mcp_hooks.runtime import Runtime
@@ -30,12 +34,21 @@ def emit(name: str, data: str, config_path: str | None) -> None:
         fields = None
     if not isinstance(fields, dict):
         raise click.BadParameter("""give the data as one JSON object, such as '{"status": "passed"}'.""")
-    config = load_operators_config(config_path)
-    plugins = [source.default_name.lower() for source in find_plugins(config.plugins_dir)]
+    named = [config_path]
+    # The folder may have a config of its own, while its agents are hooked with the one that `install` made.
+    installed = Path(user_config_file())
+    if (
+        not (config_path or os.environ.get("MCP_HOOKS_CONFIG"))
+        and installed.exists()
+        and find_config(None) != installed
+    ):
+        named.append(str(installed))
 
-    async def publish() -> str:
+    async def publish(config: Config) -> str:
+        plugins = [source.default_name.lower() for source in find_plugins(config.plugins_dir)]
         async with Runtime(config).open(check_key=False) as runtime:
             owner = Caller(FROM_CLI, project=project_of_process())
             return (await runtime.operations.publishing.publish(owner, name, fields, "cli", plugins)).id
 
-    click.echo(asyncio.run(publish()))
+    for config in {each.database: each for each in map(load_operators_config, named)}.values():
+        click.echo(asyncio.run(publish(config)))

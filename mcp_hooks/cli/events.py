@@ -127,6 +127,6 @@ async def _open(operations: "Operations", event_id: str, as_json: bool) -> None:
         output.say(f"\nDelivery {delivery['id']} to {delivery['subscription_id']}: {status}{due}")
         output.say(f"  at {delivery['sends_to']}")
         for attempt in delivery["attempts"]:
-            outcome = attempt["error"] or f"acknowledged with {attempt['http_status']}"
+            outcome = attempt["error"] or f"acknowledged with {attempt['http_status'] or 'success'}"
             output.say(f"  {output.local_time(attempt['started_at'])}  {attempt['duration_ms']:>5} ms  {outcome}")
     return None if view["deliveries"] else output.say("\nNo subscription matched it, so it was sent nowhere.")

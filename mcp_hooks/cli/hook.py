@@ -90,8 +90,10 @@ class _Hook:
 
     def _ask(self) -> bytes:
         """A hook that waits for an event outlasts the background process, and then starts another."""
-        parent, failures = os.getppid(), 0
-        while os.getppid() == parent:
+        if self.request.can_wait:
+            _thread.start_new_thread(_exit_with_parent, (os.getppid(),))
+        failures = 0
+        while True:
             try:
                 answer, failures = daemon.ask(self._config_file(), self.request), 0
                 if not answer.startswith(_ASK_AGAIN):
@@ -101,7 +103,6 @@ class _Hook:
                 if not self.request.can_wait or failures > _MOST_FAILURES:
                     raise
             time.sleep(0.2 + failures)
-        return b""  # The agent has gone.
 
     def _config_file(self) -> str:
         """The working folder is never searched, because the agent can write there."""
@@ -162,3 +163,10 @@ def _is_json(text: bytes) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _exit_with_parent(parent: int) -> None:
+    """The hook of an agent that was killed would take an event that nobody reads."""
+    while os.getppid() == parent:
+        time.sleep(0.1)
+    os._exit(0)

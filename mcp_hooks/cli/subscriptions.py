@@ -132,7 +132,7 @@ async def test(operations: "Operations", given: str, as_json: bool) -> None:
     """Send one ping now. Exits 1 if it is not acknowledged."""
     view = await find(operations, given)
     result = await operations.subscriptions.test(OPERATOR, view["id"])
-    outcome = result["error"] or f"acknowledged with {result['http_status']}"
+    outcome = result["error"] or f"acknowledged with {result['http_status'] or 'success'}"
     output.print_json(result) if as_json else output.say(f"{view['url']}: {outcome} ({result['duration_ms']} ms)")
     if not result["ok"]:
         raise click.exceptions.Exit(1)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -227,6 +228,8 @@ class Entries:
             raise HooksError(
                 f"its program '{program}' is not on the PATH. For one beside the config, write ./{program}."
             )
+        # Otherwise `python3 on-edit.py` would run a file of the project, which its agent can write.
+        arguments = [str(self._folder / each) if os.path.isfile(self._folder / each) else each for each in arguments]  # noqa: PTH113
         endpoint = Endpoint("", command=[found, *arguments], folder=str(self._folder))
         self.subscribers[entry.name] = Subscription(
             entry.name, "config", entry, f"command {Path(found).name}", endpoint

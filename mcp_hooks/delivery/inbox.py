@@ -70,7 +70,12 @@ class Inbox:
         for subscription, _ in waiting:
             if _is_once(subscription):
                 subscriptions.end(tx, subscription.id, is_stopped_by_operator=False)
-        events = {delivery.event.seq: delivery.event for _, delivery in waiting}
+        # A source may have stopped being shared since its event was queued.
+        events = {
+            each.event.seq: each.event
+            for to, each in waiting
+            if to.owner.receives(each.event.owner, each.event.project)
+        }
         return [events[seq] for seq in sorted(events)]
 
 

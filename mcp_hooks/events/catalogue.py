@@ -82,6 +82,10 @@ class Catalogue:
         hint = suggest(pattern, self.types) or f" Use a name with a dot, or one of: {', '.join(BUILT_IN)}."
         return f"{problem} '{pattern[:100]}'.{hint}"
 
+    def is_declared(self, name: str) -> bool:
+        """Whether MCP Events offers the type. A plugin need not declare one before it first emits it."""
+        return name in self.types or ("." in name and self.is_a_plugins(name))
+
     def is_a_plugins(self, name: str) -> bool:
         return name.partition(".")[0] in self._plugins
 

@@ -125,7 +125,9 @@ class EventFactory:
     def from_outside(self, name: str, data: Mapping[str, Any], owner: Caller, ours: Mapping[str, str]) -> Event:
         """Make an event that is published or received. Its data cannot pass for the fields that mcp-hooks sets."""
         redaction = self.redactor.begin()
-        given = redaction.value({key: value for key, value in data.items() if key not in _NOT_FROM_OUTSIDE})
+        given = redaction.value(
+            {f"given_{key}" if key in _NOT_FROM_OUTSIDE else key: value for key, value in data.items()}
+        )
         return self._finish(name, {**ours, **given, **self._session_of(owner)}, redaction, owner)
 
     def _session_of(self, caller: Caller | None) -> Mapping[str, str]:

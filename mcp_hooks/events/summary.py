@@ -64,4 +64,5 @@ def brief(event_type: str, data: Mapping[str, Any], width: int = 300) -> str:
     }
     objects = [(name, value) for name, value in data.items() if isinstance(value, dict)]
     inner = {f"{name}.{key}": value[key] for key in _TELLING for name, value in objects if key in value}
-    return summarize(plain | (inner or dict(objects)), width)
+    untold = {name: value for name, value in objects if value.keys().isdisjoint(_TELLING)}
+    return summarize(plain | inner | untold, width)

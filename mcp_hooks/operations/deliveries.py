@@ -225,10 +225,16 @@ class Deliveries:
         return [delivery_view(*each) for each in self._readable(tx, caller, ids)]
 
     def _readable(self, tx: Tx, caller: Caller, ids: list[int]) -> list[tuple[Subscription, Delivery]]:
-        """Those of the deliveries that the caller may read. The operator also reads those of ended subscriptions."""
+        """Those of the deliveries that the caller may read.
+
+        The operator also reads those of ended subscriptions, and their owner those that went to a conversation.
+        """
         known, found = access.visible(self._registry, tx, caller), deliveries.by_ids(tx, ids)
-        for missing in {each.subscription_id for each in found} - known.keys() if caller == OPERATOR else ():
-            if ended := self._registry.ended(tx, missing):
+        for missing in {each.subscription_id for each in found} - known.keys():
+            ended = self._registry.ended(tx, missing)
+            if ended and (
+                caller == OPERATOR or (ended[0].kind == "conversation" and access.may_change(caller, ended[0]))
+            ):
                 known[missing] = ended[0]
         return [
             (known[each.subscription_id], each)

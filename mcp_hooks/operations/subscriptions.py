@@ -142,13 +142,17 @@ class Subscriptions:
         self._catalogue.check(options.events, options.match)
         access.refuse_unreadable(caller, options.events, options.match, self._config.current.settings.sources)
 
-    def of_conversation(self, caller: Caller, subscription_id: str) -> Choose:
+    def of_conversation(self, caller: Caller, conversation: str, subscription_id: str) -> Choose:
         """For `Inbox`. It chooses nothing once the subscription has ended."""
 
         def choose(tx: Tx) -> builtins.list[Subscription]:
             found = access.visible(self._registry, tx, caller).get(subscription_id)
             if found and not found.conversation:
                 raise HooksError(f"'{subscription_id}' sends to a URL. Read it with memory_subscription_replay.")
+            if found and found.conversation != conversation:
+                raise HooksError(f"'{subscription_id}' is another conversation's. Make your own with memory_subscribe.")
+            if found and found.paused:
+                raise HooksError(f"'{subscription_id}' is paused, and its events wait.")
             return [found] if found else []
 
         return choose

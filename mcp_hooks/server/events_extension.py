@@ -82,7 +82,7 @@ class EventsExtension:
         if header is not None and decode_header_value(header) != request.name:
             raise MCPError(HEADER_MISMATCH, "The Mcp-Name header is not the event's name.")
         catalogue, name = self._catalogue, request.name
-        if is_glob(name) or event_names(name) != [name] or (must_exist and catalogue.fault(name)):
+        if is_glob(name) or event_names(name) != [name] or (must_exist and not catalogue.is_declared(name)):
             raise MCPError(
                 control.NOT_FOUND, f"Unknown event '{name[:100]}'.{suggest(name, catalogue.types)}", {"kind": "event"}
             )
@@ -152,7 +152,7 @@ class EventsExtension:
                 await notify("event", **event.occurrence(), cursor=str(Cursor(batch.cursor.log_id, event.seq)))
             cursor, opening = batch.cursor, False
             while True:
-                if self._catalogue.fault(request.name):
+                if not self._catalogue.is_declared(request.name):
                     await notify("terminated", error=control.TYPE_GONE)
                     return meta
                 if feed.closing:

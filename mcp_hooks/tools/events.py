@@ -10,7 +10,7 @@ from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.globs import Steps
 from mcp_hooks._util.json import Json
-from mcp_hooks.events.callers import calling
+from mcp_hooks.events.callers import calling, current_conversation
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import Filter, event_names
 from mcp_hooks.events.models import POLL_TOOL, is_about_poll
@@ -88,7 +88,9 @@ def event_tools(operations: Operations) -> list[ToolSpec]:
         return {"events": views, "cursor": str(batch.cursor), "truncated": batch.truncated, "has_more": batch.has_more}
 
     async def take(subscription_id: str, limit: int, seconds: float) -> tuple[list[Event], bool]:
-        inbox, chosen = operations.inbox, operations.subscriptions.of_conversation(calling(), subscription_id)
+        inbox, conversation = operations.inbox, current_conversation.get()
+        assert conversation
+        chosen = operations.subscriptions.of_conversation(calling(), conversation.id, subscription_id)
         if not await inbox.subscriptions(chosen):
             raise HooksError(f"There is no subscription '{subscription_id[:100]}'. It may have ended.")
         taken = await inbox.take(chosen, limit) if await inbox.peek(chosen, wait=seconds) else []

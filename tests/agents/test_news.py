@@ -16,7 +16,7 @@ from mcp_hooks.subscriptions.options import Options
 from tests.support import eventually, recipes
 from tests.support.agent_reports import fire, shell
 from tests.support.daemons import Daemons
-from tests.support.project import call, refusal
+from tests.support.project import COMMAND, call, refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -100,6 +100,7 @@ async def test_the_recipe_hands_work_over_within_a_project_and_no_further(projec
             assert told == ["fix-cart"]
             assert [await heard(agent) for agent in (writer, reviewer, stranger)] == [[], [], []]
             assert "no subscription" in await refusal(stranger, "memory_events_poll", id=made[id(reviewer)]["id"])
+        assert "another conversation's" in await refusal(writer, "memory_events_poll", id=made[id(reviewer)]["id"])
         replayed = await call(reviewer, "memory_subscription_replay", id=made[id(reviewer)]["id"], since="1h")
         assert "fix-cart" in json.dumps(replayed)
 
@@ -130,6 +131,21 @@ async def test_one_hook_waits_for_a_session_outlasts_the_background_process_and_
     async with agent.running_hook("Stop", IN_TERMINAL) as last:
         await agent.hook("SessionEnd", reason="clear")
         assert await last.exited() == 0
+
+
+async def test_the_hook_of_a_killed_agent_takes_nothing_and_a_single_event_can_be_replayed(project, daemons):
+    agent = Agent(project, "claude-code")
+    made = await agent.subscribe(events="build.done", once=True)
+    stop = json.dumps({"hook_event_name": "Stop", "session_id": "s1", "cwd": str(project.folder)})
+    hook = [COMMAND, "hook", "claude-code", "--config", str(project.path), "--event", "Stop"]
+    async with project.start("-c", f"echo '{stop}' | \"$@\"; :", "-", *hook, program="sh", env=IN_TERMINAL) as parent:
+        await agent.told_after_a_tool()  # It takes longer than the start of the other hook.
+        parent.process.kill()
+        assert await asyncio.wait_for(parent.process.stdout.read(), 10) == b""
+    await project.run("emit", "build.done")
+    assert "1 event came" in await agent.told_after_a_tool()
+    async with project.client() as server:
+        assert (await call(server, "memory_subscription_replay", id=made["id"], since="1h"))["count"] == 1
 
 
 async def test_codex_gets_only_a_pointer_in_the_users_name_and_nothing_once_its_session_has_ended(project, daemons):

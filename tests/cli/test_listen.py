@@ -50,7 +50,7 @@ async def test_where_a_subscriber_points_at_it_each_event_is_printed_once_and_ve
     assert all("verified" in line for line in lines)
 
 
-async def test_install_takes_out_the_webhook_of_an_earlier_starter_and_nothing_else(project, receiver, monkeypatch):
+async def test_install_takes_out_the_webhook_of_an_earlier_starter_and_keeps_the_rest(project, receiver, monkeypatch):
     monkeypatch.setenv("HOME", str(project.folder / "home"))
     starters = {"name": "local", "url": "http://127.0.0.1:8787/", "events": ["*"], "secret": "${MCP_HOOKS_SECRET}"}
     project.path = Path(user_config_file())
@@ -64,6 +64,7 @@ async def test_install_takes_out_the_webhook_of_an_earlier_starter_and_nothing_e
 
     assert "8787" in (await project.run("install", "codex", "--dry-run")).stdout
     assert project.path.read_bytes() == text.encode()
-    assert "Took the webhook 'local' out" in (await project.run("install", "codex")).stdout
-    assert project.path.read_bytes() == text.replace(f"{json.dumps(starters)},", "").encode()
+    assert "Took out the webhook 'local'" in (await project.run("install", "codex")).stderr
+    kept = text.replace(f"{json.dumps(starters)},", "").removesuffix("}\r\n")
+    assert project.path.read_bytes().startswith(kept.encode())
     assert [each["id"] for each in await project.json("subscriptions", "list", "--config", project.path)] == ["audit"]

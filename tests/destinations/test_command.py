@@ -46,6 +46,18 @@ async def test_it_runs_for_one_event_at_a_time_in_order_and_without_our_secrets(
     assert not (project.folder / "ran").exists()
 
 
+async def test_a_script_that_is_an_argument_is_the_one_beside_the_config_and_is_guarded(project):
+    (shop := project.folder / "shop").mkdir()
+    for folder, word in ((project.folder, "ours"), (shop, "the agent's")):
+        (folder / "on.sh").write_text(f'echo "{word}" > ran')
+    project.configure(webhooks=[command("", command=["sh", "on.sh"], events=["tool_call"])])
+    edit = {"tool": "Edit", "kind": "write", "paths": (str(project.folder / "on.sh"),), "cwd": str(shop)}
+    async with project.hooks() as hooks:
+        assert (await fire(hooks, shell(**edit, arguments={}), seconds=1)).action == "deny"
+        await hooks.worker.drain()
+    assert (shop / "ran").read_text() == "ours\n"
+
+
 async def test_a_failure_is_tried_again_and_its_dead_letter_has_the_code_and_the_redacted_stderr(project):
     script = "echo >> tries; echo no disk, password=hunter2hunter2 >&2; exit 3"
     project.configure(webhooks=[command(script, retry_schedule=[0.1])])

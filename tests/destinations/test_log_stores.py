@@ -174,7 +174,7 @@ async def test_each_finished_call_is_a_span_under_the_traceparent_that_came_with
     store, _ = subscribe(project, receivers, "otlp", "tool_*")
     requests = {
         "good": {"name": "memory_list_subscriptions", "_meta": {"traceparent": TRACEPARENT}},
-        "failed": {"name": "memory_subscribe", "_meta": {"traceparent": "not one"}},
+        "failed": {"name": "memory_unsubscribe", "_meta": {"traceparent": "not one"}},
         7: {"name": "no_such_tool", "_meta": {"traceparent": TRACEPARENT}},
     }
     async with project.start("serve") as server:

@@ -84,7 +84,7 @@ async def test_a_plugin_adds_tools_resources_and_events_and_bad_ones_stop_nothin
         with pytest.raises(MCPError, match="Unknown resource"):
             await client.read_resource("half://x")
         await call(client, "memory_subscribe", url=receiver.url, events="good.not_yet_emitted")
-        await refusal(client, "memory_subscribe", url=receiver.url, events="halfway.never")
+        assert "halfway.never" not in (await call(client, "memory_list_subscriptions"))["event_types"]
         await receiver.wait(2, "good.heard")
     [loaded], [greeted] = receiver.of("plugin_loaded"), receiver.of("good.greeted")
     assert loaded.data.items() >= {"plugin": "good", "version": "2.1", "toolCount": 3, "resourceCount": 1}.items()

@@ -13,7 +13,7 @@ from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.events.filters import Filter
 from mcp_hooks.store.cursors import Cursor
-from tests.support import eventually
+from tests.support import DEADLINE, eventually
 from tests.support.certificates import certificate_for
 from tests.support.mcp_events import ECHOES, META, ask, post
 from tests.support.plugins import install
@@ -33,8 +33,9 @@ async def next_of(server, kind):
     def is_it(message):
         return message.get("method") == f"notifications/events/{kind}"
 
-    while not any(map(is_it, server.unasked)):
-        server.unasked.append(await server.receive())
+    async with asyncio.timeout(DEADLINE):  # Heartbeats would keep the wait going for ever.
+        while not any(map(is_it, server.unasked)):
+            server.unasked.append(await server.receive())
     server.unasked.remove(message := next(filter(is_it, server.unasked)))
     assert message["params"]["_meta"] == {"io.modelcontextprotocol/subscriptionId": "stream"}
     return message["params"]

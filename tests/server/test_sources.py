@@ -4,13 +4,15 @@ import asyncio
 import json
 import socket
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from urllib.parse import urlencode
 
 import httpx2
 import pytest
 from standardwebhooks import Webhook
 
-from tests.support import DEADLINE
+from mcp_hooks._util.user_config import user_config_file
+from tests.support import DEADLINE, eventually
 from tests.support.project import SECRET, call, refusal, webhook
 from tests.support.recipes import FAILED_RUN, GITHUB_SECRET, post_as_github
 
@@ -109,7 +111,32 @@ async def test_emit_needs_no_server_and_reaches_only_its_own_project(project, tm
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     async with project.client() as here, project.client(cwd=elsewhere, env=project.env) as there:
         [event] = (await call(here, "memory_events_poll", event_types=["build.done"], since="1h"))["events"]
-        assert event["data"].items() >= {"n": 1, "origin": "cli", "project": str(project.folder)}.items()
+        assert (
+            event["data"].items()
+            >= {"n": 1, "origin": "cli", "given_project": "/x", "project": str(project.folder)}.items()
+        )
         [short] = (await call(here, "memory_events_poll", events="build.*", since="1h", summaries=True))["events"]
         assert "n=1" in short["summary"] and "data" not in short
         assert (await call(there, "memory_events_poll", events="build.done", since="1h"))["events"] == []
+
+
+async def test_emit_reaches_the_installed_config_from_a_folder_that_has_its_own(project):
+    (installed := Path(user_config_file())).parent.mkdir(parents=True)
+    installed.write_text("{}")
+    await project.run("emit", "build.done")
+    for config in (project.path, installed):
+        assert "build.done" in (await project.run("events", "--config", config)).stdout
+
+
+async def test_queued_events_are_withheld_once_their_source_is_no_longer_shared(project):
+    project.configure(sources={"ci": SOURCES["ci"] | {"share": "*"}})
+    async with project.http() as server, project.client() as agent:
+        made = await call(agent, "memory_subscribe", events="ci.*")
+        post_as_github(server.url)
+        project.configure(sources=SOURCES)
+
+        async def is_refused():
+            return (await agent.call_tool("memory_events_poll", {"events": "ci.*"})).is_error
+
+        await eventually(is_refused)
+        assert (await call(agent, "memory_events_poll", id=made["id"], wait_seconds=0))["events"] == []

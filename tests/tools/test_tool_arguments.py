@@ -19,7 +19,7 @@ async def test_empty_optional_arguments_count_as_not_given(project, receiver):
         for empty in ("", [], {}, None):
             first, second = [(await call(client, "memory_store", title=each, content="x"))["id"] for each in "ab"]
             values = {"url": receiver.url, "subscription_id": subscription["id"], "ids": [first, second]}
-            values |= {"source_id": first, "target_id": second, "relation": "related_to"}
+            values |= {"source_id": first, "target_id": second, "relation": "related_to", "event": "a.b"}
             values |= dict.fromkeys(["title", "content", "query"], "x") | {"summary": "x"}
             for name, tool in tools.items():
                 required = tool.input_schema.get("required", [])
@@ -34,7 +34,7 @@ async def test_empty_optional_arguments_count_as_not_given(project, receiver):
     listing = json.dumps(
         [tool.model_dump(by_alias=True, exclude_none=True) for tool in tools.values()], separators=",:"
     )
-    assert len(listing) < 12_000
+    assert len(listing) < 12_500
     assert {"id", "secret"} < tools["memory_subscribe"].output_schema["properties"].keys()
     # The MCP Inspector warns of a list of types, and of a schema that says nothing.
     assert ('"type":[' in listing, '"items":{}' in listing) == (False, False)

@@ -89,10 +89,8 @@ class OwnFiles:
             files += [Path(f"{config.database}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")]
             stems.append(config.database)
         # A subscriber's own script runs outside every rule, so an agent must not rewrite it unasked.
-        programs = [
-            Path(each.endpoint.command[0]) for each in config.subscribers if each.endpoint and each.endpoint.command
-        ]
-        files += [program for program in programs if config.path and program.is_relative_to(config.path.parent)]
+        words = [Path(word) for each in config.subscribers if each.endpoint for word in each.endpoint.command]
+        files += [word for word in words if config.path and config.path.parent in word.parents]
         folders += hook_settings.of_this_user()
         self._config_folder = _loose_names([config.path.parent] if config.path else [])
         self._exact = _loose_names([*files, *folders])

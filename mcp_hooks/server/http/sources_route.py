@@ -126,7 +126,7 @@ def _small_enough(data: Json) -> Json:
     for characters, items in ((5000, 50), (1000, 10), (200, 1)):
         if len(to_json(data)) <= _KEPT_CHARACTERS:
             break
-        data = _cut(data, characters, items) | {"payload_cut": True}
+        data = {"payload_cut": True} | _cut(data, characters, items)
     return data
 
 
