@@ -158,7 +158,7 @@ class Runtime:
         self.handoffs = HookHandoffs(
             self.database, self.vault, marker=spill_folder.with_name(f"{spill_folder.name}.claims")
         )
-        self.news = News(self.operations.inbox, self.database, self.vault)
+        self.news = News(self.config, self.operations.inbox, self.database, self.vault)
         self.agent_calls = AgentCalls(
             news=self.news,
             config=self.config,

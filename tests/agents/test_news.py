@@ -148,10 +148,12 @@ async def test_the_hook_of_a_killed_agent_takes_nothing_and_a_single_event_can_b
         assert (await call(server, "memory_subscription_replay", id=made["id"], since="1h"))["count"] == 1
 
 
-async def test_codex_gets_only_a_pointer_in_the_users_name_and_nothing_once_its_session_has_ended(project, daemons):
+async def test_codex_gets_a_pointer_no_secret_and_nothing_once_its_session_has_ended(project, daemons, monkeypatch):
+    monkeypatch.setenv("CI_SECRET", recipes.GITHUB_SECRET)
+    project.configure(sources={"ci": {"format": "github", "secret": "${CI_SECRET}"}})
     (program := project.folder / "bin/codex").parent.mkdir()
     (queued := project.folder / "queued").touch()
-    program.write_text(f'#!/bin/sh\necho "$@" >> {queued}\n')
+    program.write_text(f'#!/bin/sh\necho "$@" $CI_SECRET >> {queued}\n')
     program.chmod(0o755)
     agent, env = Agent(project, "codex"), {"PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
     pointer = news.pointer_to((await agent.subscribe(events="build.done"))["id"])

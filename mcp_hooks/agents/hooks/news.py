@@ -1,7 +1,6 @@
 """Tells a coding agent of its subscriptions' events: after a tool, at the end of a turn, or by waking it."""
 
 import asyncio
-import os
 import shutil
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from mcp_hooks._util.tasks import Tasks
 from mcp_hooks.agents.clients import CLIENTS
 from mcp_hooks.agents.reports import HookAnswer, HookReport, Waiter
 from mcp_hooks.calls.call import Call
+from mcp_hooks.config import LiveConfig
 from mcp_hooks.delivery.inbox import Choose, Inbox, Waiting
 from mcp_hooks.destinations.conversation import message_about, pointer_to
 from mcp_hooks.store.engine.database import Database, Tx
@@ -44,7 +44,8 @@ class _Sleeper:
 class News:
     """A conversation without subscriptions costs one look at their revision for each hook."""
 
-    def __init__(self, inbox: Inbox, database: Database, vault: Vault) -> None:
+    def __init__(self, config: LiveConfig, inbox: Inbox, database: Database, vault: Vault) -> None:
+        self._config = config
         self._inbox = inbox
         self._database = database
         self._vault = vault
@@ -126,7 +127,8 @@ class News:
                     if not await self._inbox.subscriptions(chosen):
                         return None
                     if is_idle() and (pointer := await self._pointer(key, sleeper, waiting)):
-                        return await _run(CLIENTS[report.client].wake_command(report.session_id or "", pointer), waiter)
+                        words = CLIENTS[report.client].wake_command(report.session_id or "", pointer)
+                        return await _run(words, {**self._config.current.inherited_variables(), **waiter.variables})
                     await asyncio.sleep(bool(waiting))
                 except StoreError:
                     await asyncio.sleep(1)
@@ -157,13 +159,12 @@ class News:
         return True
 
 
-async def _run(words: list[str], waiter: Waiter) -> None:
+async def _run(words: list[str], variables: dict[str, str]) -> None:
     quiet = asyncio.subprocess.DEVNULL
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MCP_HOOKS_")}
     try:
-        program = shutil.which(words[0], path=waiter.variables.get("PATH")) or words[0]
+        program = shutil.which(words[0], path=variables.get("PATH")) or words[0]
         process = await asyncio.create_subprocess_exec(
-            program, *words[1:], stdin=quiet, stdout=quiet, stderr=quiet, env={**inherited, **waiter.variables}
+            program, *words[1:], stdin=quiet, stdout=quiet, stderr=quiet, env=variables
         )
     except OSError as error:
         return log.warning(
