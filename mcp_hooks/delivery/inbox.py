@@ -46,10 +46,15 @@ class Inbox:
 
     async def peek(self, choose: Choose, *, wait: float = 0) -> Waiting:
         """The oldest delivery of each subscription. It returns early if the subscriptions have ended."""
+
+        def look(tx: Tx) -> tuple[list[Subscription], Waiting]:
+            chosen = choose(tx)
+            return chosen, _waiting(tx, chosen, 1)
+
         deadline, changed = time.monotonic() + wait, self._database.changed
         while True:
             heard = changed.rings
-            chosen, waiting = await self._database.read(lambda tx: (choose(tx), _waiting(tx, choose, 1)))
+            chosen, waiting = await self._database.read(look)
             if waiting or not chosen or self.closing or (left := deadline - time.monotonic()) <= 0:
                 return waiting
             await asyncio.sleep(_REST_SECONDS)
@@ -64,7 +69,7 @@ class Inbox:
             await self._backlogs.end(subscription.id)
 
     def _take(self, choose: Choose, limit: int, tx: Tx) -> list[Event]:
-        waiting = _waiting(tx, choose, limit)
+        waiting = _waiting(tx, choose(tx), limit)
         finished = [Finished(subscription, delivery, AttemptResult(time.time())) for subscription, delivery in waiting]
         self._settlement.settle(tx, "", finished)
         for subscription, _ in waiting:
@@ -83,10 +88,10 @@ def _is_once(subscription: Subscription) -> bool:
     return subscription.endpoint is not None and subscription.endpoint.once
 
 
-def _waiting(tx: Tx, choose: Choose, limit: int) -> Waiting:
+def _waiting(tx: Tx, chosen: list[Subscription], limit: int) -> Waiting:
     return [
         (subscription, delivery)
-        for subscription in choose(tx)
+        for subscription in chosen
         if subscription.is_active
         for delivery in deliveries.oldest_pending(tx, subscription.id, 1 if _is_once(subscription) else limit)
     ]
