@@ -40,6 +40,16 @@ def find_config(path: str | None) -> Path | None:
     return find(path, only_if_named=False) or (users_own if os.path.lexists(users_own) else None)
 
 
+def find_configs(path: str | None) -> list[Path]:
+    """The config that is named, or else both the user's own and the working folder's, as far as they exist.
+
+    A folder may have a config of its own, as a clone of this project has, while its agents use the user's.
+    """
+    found, users_own = find_config(path), Path(user_config_file())
+    has_second = not (path or os.environ.get("MCP_HOOKS_CONFIG")) and users_own != found and users_own.exists()
+    return [*([users_own] if has_second else []), *([found] if found else [])]
+
+
 def load_config(path: str | None, *, warn: bool = True, **command_line: Any) -> "Config":
     """Read the config, and say on stderr what is in use and what is wrong with it."""
     from mcp_hooks import config as configuration

@@ -1,12 +1,11 @@
 """`mcp-hooks emit`: publish an event from a script."""
 
 import json
-import os
 import sys
 
 import click
 
-from mcp_hooks.cli.common import config_option, find_config, load_operators_config
+from mcp_hooks.cli.common import config_option, find_configs, load_operators_config
 
 
 @click.command()
@@ -19,10 +18,8 @@ def emit(name: str, data: str, config_path: str | None) -> None:
     JSON is an object, whose fields become the event's data. With -, it is read from stdin. Prints the event's id.
     """
     import asyncio
-    from pathlib import Path
 
     from mcp_hooks._util.projects import project_of_process
-    from mcp_hooks._util.user_config import user_config_file
     from mcp_hooks.config import Config
     from mcp_hooks.events.callers import FROM_CLI, Caller
     from mcp_hooks.plugins.sources import find_plugins
@@ -34,15 +31,7 @@ def emit(name: str, data: str, config_path: str | None) -> None:
         fields = None
     if not isinstance(fields, dict):
         raise click.BadParameter("""give the data as one JSON object, such as '{"status": "passed"}'.""")
-    named = [config_path]
-    # The folder may have a config of its own, while its agents are hooked with the one that `install` made.
-    installed = Path(user_config_file())
-    if (
-        not (config_path or os.environ.get("MCP_HOOKS_CONFIG"))
-        and installed.exists()
-        and find_config(None) != installed
-    ):
-        named.append(str(installed))
+    named: list[str | None] = [str(each) for each in reversed(find_configs(config_path))]
 
     async def publish(config: Config) -> str:
         plugins = [source.default_name.lower() for source in find_plugins(config.plugins_dir)]
@@ -50,5 +39,5 @@ def emit(name: str, data: str, config_path: str | None) -> None:
             owner = Caller(FROM_CLI, project=project_of_process())
             return (await runtime.operations.publishing.publish(owner, name, fields, "cli", plugins)).id
 
-    for config in {each.database: each for each in map(load_operators_config, named)}.values():
+    for config in {each.database: each for each in map(load_operators_config, named or [None])}.values():
         click.echo(asyncio.run(publish(config)))

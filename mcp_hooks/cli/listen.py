@@ -1,6 +1,5 @@
 """`mcp-hooks listen`: watch events as they happen, and try webhooks on a local receiver."""
 
-import os
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -10,8 +9,7 @@ import click
 from click.core import ParameterSource
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks._util.user_config import user_config_file
-from mcp_hooks.cli.common import config_option, find_config
+from mcp_hooks.cli.common import config_option, find_config, find_configs
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
@@ -36,11 +34,7 @@ def listen(config_path: str | None, port: int, secrets: tuple[str, ...], as_json
 
     file = find_config(config_path)
     secret = Variables(file.parent if file else None).get("MCP_HOOKS_SECRET")
-    # The folder may have a config of its own, as a clone of this project has, while the agents use the user's.
-    files = [file] if config_path or os.environ.get("MCP_HOOKS_CONFIG") else [Path(user_config_file()), file]
-    followed = (
-        _config_to_follow(each, port) for each in dict.fromkeys(files) if each and (each == file or each.exists())
-    )
+    followed = (_config_to_follow(each, port) for each in find_configs(config_path))
     configs = list({config.database: config for config in followed if config}.values())
     is_port_chosen = click.get_current_context().get_parameter_source("port") != ParameterSource.DEFAULT
 
