@@ -33,7 +33,7 @@ async def approvals(operations: Operations, request: Request) -> View:
         return "approvals.html", values
     shown = {each["id"]: each for each in (*pending[:PAGE_SIZE], *filter(_was_just_decided, history))}
     for approval_id in request.headers.get("shown-items", "").split()[-_MOST_KEPT_CURRENT:]:
-        if approval_id not in shown and (view := await _if_on_record(operations, approval_id)):
+        if approval_id not in shown and (view := await if_on_record(operations, approval_id)):
             shown[view["id"]] = view
     cards = sorted(shown.values(), key=_position)
     return "approvals.html", values | {
@@ -49,7 +49,7 @@ async def approval(operations: Operations, request: Request) -> View:
     return "approval.html", {"approval": await _with_calls(operations, view, _EARLIER_CALLS_ON_PAGE), "grants": grants}
 
 
-async def _if_on_record(operations: Operations, approval_id: str) -> Approval | None:
+async def if_on_record(operations: Operations, approval_id: str) -> Approval | None:
     try:
         return await operations.approvals.get(approval_id)
     except StoreError:

@@ -6,6 +6,7 @@ from starlette.requests import Request
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError, StoreError
+from mcp_hooks.console.areas.approvals import if_on_record
 from mcp_hooks.console.handlers import PAGE_SIZE, Action, Page, View
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.calls import DECISIONS
@@ -36,7 +37,7 @@ async def call(operations: Operations, request: Request) -> View:
     found = await operations.calls.get(request.path_params["id"])
     return "call.html", {
         "call": found,
-        "approval": await _approval(operations, found["approval_id"]),
+        "approval": await if_on_record(operations, found["approval_id"]) if found["approval_id"] is not None else None,
         "earlier": await operations.calls.before(found["id"], _CALLS_BEFORE),
     }
 
@@ -86,18 +87,6 @@ def _filters(query: dict[str, str]) -> dict[str, Any]:
         "since": since,
         "until": until,
     }
-
-
-async def _approval(operations: Operations, approval_id: str | None) -> Any:
-    """Return a call's request for approval, or None if the call had none or the request has been deleted."""
-    if approval_id is None:
-        return None
-    try:
-        return await operations.approvals.get(approval_id)
-    except StoreError:
-        raise
-    except HooksError:
-        return None
 
 
 PAGES: dict[str, Page] = {"/calls": calls, "/calls/{id}": call, "/conversations/{id:path}": conversation}
