@@ -29,7 +29,9 @@ main()
 @pytest.mark.parametrize("first_answer", [200, 500], ids=["acknowledged", "given up"])
 async def test_an_ordered_delivery_is_not_sent_once_its_lease_has_run_out(project, receiver, first_answer):
     receiver.answer = lambda post: first_answer if len(receiver.posts) == 1 else 200
-    project.configure(webhooks=[webhook(receiver, "test.*", ordered=True, retry_schedule=[], timeout=0.5)])
+    # Writes that wait for the disk run in a thread, which the suspension could catch with the database's lock.
+    subscriber = webhook(receiver, "test.*", ordered=True, retry_schedule=[], timeout=0.5)
+    project.configure(webhooks=[subscriber], delivery={"durability": "process"})
     async with project.hooks(deliver=False) as hooks:
         for n in range(2):
             await hooks.emit("test.tick", n=n)
