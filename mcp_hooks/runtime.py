@@ -9,12 +9,17 @@ from typing import Self
 
 import anyio
 
+from mcp_hooks._util import liveness
 from mcp_hooks._util.errors import ConfigError, StoreError
 from mcp_hooks._util.logs import log
 from mcp_hooks._util.tasks import BackgroundJobs, background_jobs, until_beat
 from mcp_hooks.agents.hooks.agent_calls import AgentCalls
+from mcp_hooks.agents.hooks.call_rows import AgentCallRows
 from mcp_hooks.agents.hooks.handoffs import HookHandoffs
 from mcp_hooks.agents.hooks.news import News
+from mcp_hooks.agents.hooks.prompts import Prompts
+from mcp_hooks.agents.hooks.turns import Turns
+from mcp_hooks.approvals.phone import Phones
 from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.approvals.waiting import ApprovalWait
 from mcp_hooks.approvals.watcher import ApprovalWatcher
@@ -45,6 +50,7 @@ from mcp_hooks.events.time_slices import Pacer
 from mcp_hooks.net.connections import Connections
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.calls import Calls
+from mcp_hooks.operations.conversations import ConversationList
 from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.event_webhooks import EventWebhooks
 from mcp_hooks.operations.feed import Feed
@@ -61,7 +67,7 @@ from mcp_hooks.rules.limits import Limits
 from mcp_hooks.rules.outside_hooks import OutsideHooks
 from mcp_hooks.rules.protect_config.own_files import OwnFilesGuard
 from mcp_hooks.store.engine import engines
-from mcp_hooks.store.tables import keys
+from mcp_hooks.store.tables import conversations, keys
 from mcp_hooks.store.vault import Vault
 from mcp_hooks.subscriptions.late_matcher import LateMatcher
 from mcp_hooks.subscriptions.registry import Registry
@@ -89,6 +95,7 @@ class Runtime:
         self._build_delivery()
         self._build_operations()
         self._build_call_path()
+        self._build_agent_hooks()
         self._watcher = ConfigWatcher(self.config, self.emitter)
 
     def _build_delivery(self) -> None:
@@ -131,6 +138,7 @@ class Runtime:
             deliveries=Deliveries(self.database, self.registry, self.backlogs),
             approvals=Approvals(self.config, self.database, self.vault, self.factory, self.publisher),
             calls=Calls(self.database, self.indexer),
+            conversations=ConversationList(self.database, self.indexer),
             history=History(self.database, self.indexer),
             inbox=Inbox(self.database, self.registry, self.settlement, self.backlogs),
             publishing=Publishing(
@@ -158,8 +166,27 @@ class Runtime:
         self.handoffs = HookHandoffs(
             self.database, self.vault, marker=spill_folder.with_name(f"{spill_folder.name}.claims")
         )
+        self.phones = Phones(self.config, self.database, self.connections, self.operations.approvals)
+
+    def _build_agent_hooks(self) -> None:
+        rows = AgentCallRows(self.database)
         self.news = News(self.config, self.operations.inbox, self.database, self.vault)
+        self._turns = Turns(self.config, self.database, self.emitter)
+        self._prompts = Prompts(
+            config=self.config,
+            database=self.database,
+            vault=self.vault,
+            approvals=self.operations.approvals,
+            watcher=self._approval_watcher,
+            inbox=self.operations.inbox,
+            lifecycle=self.lifecycle,
+            rows=rows,
+            turns=self._turns,
+        )
         self.agent_calls = AgentCalls(
+            rows=rows,
+            turns=self._turns,
+            prompts=self._prompts,
             news=self.news,
             config=self.config,
             database=self.database,
@@ -176,6 +203,12 @@ class Runtime:
         if not self.is_exposed:
             self.is_exposed = True
             self._update_delivery_settings()
+
+    def is_needed_within(self, seconds: float) -> bool:
+        """Whether something would be missed if this process ended: a delivery, a wake, a button or an agent's death."""
+        notifies = any(each.wait_seconds is not None for each in self.config.current.subscribers)
+        is_watching = self.news.watching or self.phones.is_attending or (notifies and self._turns.are_any_open)
+        return bool(is_watching) or self.worker.has_work_within(seconds)
 
     def end_waits(self) -> None:
         """For a server that is stopping: calls stop waiting for a person, and readers for new events."""
@@ -238,6 +271,7 @@ class Runtime:
                 jobs.start("deliver webhooks", self.worker.run)
                 jobs.start("match postponed events", self.late_matcher.run)
                 jobs.start("follow the config", partial(self._watcher.run, serves_http=serves_http))
+                jobs.start("name this process", self._name_process)
                 self._start_chores(jobs)
                 try:
                     yield
@@ -249,6 +283,7 @@ class Runtime:
             with anyio.CancelScope(shield=True):
                 await self.worker.stop()
                 await self.news.stop()
+                await self.phones.stop()
 
     def _start_chores(self, jobs: BackgroundJobs) -> None:
         def retention_seconds() -> float:
@@ -265,11 +300,23 @@ class Runtime:
         start("index calls and text", self.indexer.take_turn, lambda: 1)
         start("trim backlogs", self.retention.trim_backlogs, lambda: 5)
         start("expire approvals", self.operations.approvals.sweep, lambda: 1)
+        start("attend to phones", self.phones.look, lambda: 1)
+        start("look at agents' processes", self._prompts.look_at_clients, lambda: 1)
         start("end lapsed subscriptions", self.backlogs.end_lapsed, lambda: 5)
         start("save what conversations ran", self.conversation_history.save, lambda: 1)
         start("save what agents' hooks reported", self.agent_calls.save, lambda: 1)
         start("save edited subscribers", self._save_subscribers, lambda: 1)
         start("close idle connections", partial(self.connections.close, idle_only=True), lambda: 60)
+
+    async def _name_process(self) -> None:
+        """Lets others tell whether the calls of this process still run. Before its first call, that does not matter."""
+        while not self.stats.events["tool_call"]:
+            await self.database.changed.wait(self.database.changed.rings)
+        session = self.factory.session["session_id"]
+        with suppress(StoreError):
+            await self.database.write(
+                lambda tx: conversations.add_process(tx, session, liveness.this_process()), lock=None
+            )
 
     def _after_commit(self, events: Sequence[Event], queued_for: set[str]) -> None:
         self.worker.wake(queued_for)

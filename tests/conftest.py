@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.console import page  # noqa: F401 (a fixture)
+from tests.support.hooked_agent import daemons  # noqa: F401 (a fixture)
+from tests.support.ntfy import ntfy  # noqa: F401 (a fixture)
 from tests.support.postgres import Postgres
 from tests.support.project import Project, missing
 from tests.support.receiver import Receiver

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from mcp_hooks._util.json import Json
+from mcp_hooks.events.models import InputReason
 
-Stage = Literal["before", "after", "start", "end", "idle", "other"]
+Stage = Literal["before", "after", "start", "end", "turn_start", "turn_end", "question", "idle", "other"]
+"""Before or after a tool; the start or end of a session, or of a turn; a prompt of the client's own; a sign that the
+agent has stopped without finishing its turn; or an event that is none of ours."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +18,6 @@ class HookReport:
 
     client: str
     stage: Stage
-    """Before or after a tool, at the start or end of a session, at a turn's end, or an event that is none of ours."""
     event: str | None = field(default=None, compare=False)
     """The client's own name for it."""
     session_id: str | None = None
@@ -43,27 +45,35 @@ class HookReport:
     """After a tool, whether the client keeps to itself how the tool's work ended."""
     can_ask: bool = False
     """Whether it is safe to have this client ask its own user about this call."""
-    waiter: "Waiter | None" = None
-    """At the end of a turn, what the hook's own process says about waking its agent."""
+    asks: InputReason | None = None
+    """What the client's user is asked for: at a prompt, or before a tool whose work is to ask."""
+    words: str | None = field(default=None, repr=False)
+    """The question, or at a turn's end the agent's last words or its error."""
+    has_failed: bool = False
+    has_subagents_at_work: bool = False
+    transcript: str | None = None
+    hook: "HookProcess | None" = None
+    """None for a hook that comes over HTTP."""
 
 
 @dataclass(frozen=True)
-class Waiter:
-    """One run of the hook at the end of a turn."""
+class HookProcess:
+    """One run of the hook's command, on this machine."""
 
     started_at: float
-    can_wait: bool
-    """Whether the client runs the hook in the background, so that it can stay until an event comes."""
-    variables: Mapping[str, str]
+    can_wait: bool = False
+    """Whether the client goes on while the hook runs, so that the hook can stay until there is something to say."""
+    variables: Mapping[str, str] = field(default_factory=dict)
     """Those that the client's own command needs."""
+    parent_pid: int | None = None
 
 
 @dataclass(frozen=True)
 class HookAnswer:
     """`none` is no objection, which leaves the client's own permissions as they are.
 
-    `tell` passes `reason` on to the model. `again` has a waiting hook ask again.
+    `tell` passes `reason` on to the model. `again` has a waiting hook ask again. `allow` answers a prompt.
     """
 
-    action: Literal["none", "deny", "ask", "tell", "again"] = "none"
+    action: Literal["none", "deny", "ask", "allow", "tell", "again"] = "none"
     reason: str = ""

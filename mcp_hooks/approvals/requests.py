@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mcp_hooks._util import times
@@ -54,6 +54,10 @@ class ApprovalSubject:
     waiter: str | None = None
     """Names this wait. Of several identical calls, only the latest one's wait may use the decision."""
     waiting_until: float | None = None
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    """The id that a new request gets."""
+    ttl_seconds: float | None = None
+    """By default, the config's."""
 
 
 class Approvals:
@@ -211,7 +215,7 @@ class Approvals:
     def _draft(self, subject: ApprovalSubject, digest: str, grant_scope: str | None) -> tuple[Approval, Event]:
         """A new request and its event. Redacting them takes time, so it is done before the write lock is taken."""
         config, factory = self._config.current, self._factory
-        approval_id, now, ttl = str(uuid.uuid4()), times.now(), config.settings.approvals.ttl_seconds
+        approval_id, now, ttl = subject.id, times.now(), subject.ttl_seconds or config.settings.approvals.ttl_seconds
         event = self._requested(subject, approval_id, now + ttl)
         redaction = factory.redactor.for_tool(subject.tool, subject.server).begin(show_lengths=True)
         approval = Approval(

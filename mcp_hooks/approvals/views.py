@@ -50,6 +50,8 @@ def request_view(approval: Approval) -> View:
         "caller": approval.owner,
         "agent_id": approval.agent_id,
         "cwd": json.loads(approval.session).get("cwd"),
+        "project": approval.project,
+        "is_prompt": approval.is_prompt,
         "requested_at": times.rfc3339(approval.requested_at),
         "expires_at": times.rfc3339(approval.expires_at),
         "decided_by": approval.decided_by,

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from mcp_hooks._util.rates import Rate
 from mcp_hooks.config.models.rules import ACTIONS
+from mcp_hooks.events.models import OWN_FILES_RULE
 
 Action = Literal["allow", "require_approval", "deny", "hide"]
 
 DEFAULT_RULE = "default"
-OWN_FILES_RULE = "protect_config"
 
 
 class Limit(NamedTuple):

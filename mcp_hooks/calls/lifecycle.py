@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from mcp_hooks._util.errors import describe
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
+from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.outcomes import (
     AskedForInput,
     Cancelled,
@@ -22,6 +22,7 @@ from mcp_hooks.calls.outcomes import (
 from mcp_hooks.calls.recorder import CallRecorder
 from mcp_hooks.calls.results import ResultRedactor
 from mcp_hooks.calls.steps import Decider, Wait, Waiter, WaitingClient
+from mcp_hooks.events.models import OWN_FILES_RULE
 
 Execute = Callable[[Call], Awaitable[Ran]]
 

@@ -77,9 +77,7 @@ class _Hook:
             if self._mistakes:
                 raise HookFailed(f"The hook's command line is wrong: {'; '.join(self._mistakes)}.")
             self.request.read_environment()
-            # Without a terminal, Claude Code waits for this hook, though the hook is set to run in the background.
-            is_attended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "1"
-            self.request.can_wait = is_attended and (self.request.client, self.request.event) == ("claude-code", "Stop")
+            self.request.can_wait = self.request.client == "claude-code" and _goes_on_beside(self.request.event)
             self._outcome = self._ask()
         except HookFailed as failure:
             self._outcome = failure
@@ -89,7 +87,7 @@ class _Hook:
             self._working.release()
 
     def _ask(self) -> bytes:
-        """A hook that waits for an event outlasts the background process, and then starts another."""
+        """A hook that waits for an event or an answer outlasts the background process, and then starts another."""
         if self.request.can_wait:
             _thread.start_new_thread(_exit_with_parent, (os.getppid(),))
         failures = 0
@@ -119,6 +117,12 @@ class _Hook:
             return min(seconds, _LONGEST_TIMEOUT)
         self._mistakes.append("--timeout must be a number of seconds above 0")
         return default
+
+
+def _goes_on_beside(event: str | None) -> bool:
+    """Without a terminal, Claude Code shows no prompt, and waits even for a hook that is to run in the background."""
+    attended = os.environ.get("CLAUDE_CODE_SESSION_ATTENDED")
+    return (event == "Stop" and attended == "1") or (event == "PermissionRequest" and attended != "0")
 
 
 def _parse(arguments: list[str]) -> tuple[dict[str, str], list[str], list[str]]:

@@ -1,6 +1,5 @@
 """`mcp-hooks install` and `uninstall`, and the help for the hook that they set up."""
 
-import contextlib
 import difflib
 import json
 import shlex
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcp_hooks._util.errors import HooksError
 from mcp_hooks._util.user_config import user_config_file
 from mcp_hooks.cli import setup
 from mcp_hooks.cli.hook import run
@@ -49,7 +47,7 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
     layout = layout_of(client, Path.cwd() if project else None)
     # A config in the working folder is not used, because an agent can edit its project's files.
     config = loader.find(config_path, only_if_named=True) or Path(user_config_file())
-    with _alone(dry_run):
+    with setup.alone(dry_run):
         is_new = not config.exists()
         settings = Settings() if is_new else loader.load(config).settings
         wanted = Wanted(
@@ -75,6 +73,7 @@ def install(client: str, project: bool, wrap: bool, dry_run: bool, config_path: 
     click.echo(f"\nYour rules and webhooks go in {config}. Next:")
     click.echo(f"  1. Watch the events: {shlex.join(['mcp-hooks', 'listen', '--config', str(config)])}")
     click.echo(f"  2. {layout.next_step}")
+    click.echo("  3. To hear from it, and answer it, when you are away: mcp-hooks notify phone")
     click.echo(f"To undo this: mcp-hooks uninstall {client}{' --project' if project else ''}")
     _say_what_is_protected(config)
     for warning in _warnings(layout, project):
@@ -91,7 +90,7 @@ def uninstall(client: str, project: bool, dry_run: bool) -> None:
     from mcp_hooks.agents.install.layouts import layout_of
 
     layout = layout_of(client, Path.cwd() if project else None)
-    with _alone(dry_run):
+    with setup.alone(dry_run):
         planned = changes.plan_uninstall(layout)
         if dry_run:
             _show(planned)
@@ -138,19 +137,6 @@ def _has_login(config: Path, url: str) -> bool:
     from mcp_hooks.inspection.logins import has_login
 
     return asyncio.run(has_login(loader.load(config), url))
-
-
-@contextlib.contextmanager
-def _alone(dry_run: bool) -> Iterator[None]:
-    from mcp_hooks.agents.install import backups
-
-    try:
-        with contextlib.nullcontext() if dry_run else backups.locked():
-            yield
-    except TimeoutError:
-        raise HooksError("Another install or uninstall is still running. Try again when it has ended.") from None
-    except OSError as error:
-        raise HooksError(f"{error.filename} cannot be used: {error.strerror}.") from None
 
 
 def _report(planned: list["Change"], hooks_file: Path | None, servers_file: Path, verb: str) -> None:

@@ -73,10 +73,10 @@ def print_fields(fields: Mapping[str, object]) -> None:
             say(f"  {name:<10} {' '.join(str(value).splitlines())}")
 
 
-def confirm(question: str) -> None:
+def confirm(question: str, otherwise: str = "Nothing was deleted. To delete without being asked, pass --yes.") -> None:
     try:
         agreed = click.confirm(printable(question), err=True)
     except click.Abort:
         agreed = False
     if not agreed:
-        raise HooksError("Nothing was deleted. To delete without being asked, pass --yes.")
+        raise HooksError(otherwise)

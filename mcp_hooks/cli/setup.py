@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import click
@@ -64,6 +65,22 @@ def own_command() -> list[str]:
     """The words that start this installation of mcp-hooks from any folder."""
     script = shutil.which("mcp-hooks", path=Path(sys.executable).parent)
     return [script] if script else [sys.executable, "-m", "mcp_hooks"]
+
+
+@contextmanager
+def alone(dry_run: bool = False) -> Iterator[None]:
+    """Keeps the commands that edit settings from running side by side."""
+    from mcp_hooks.agents.install import backups
+
+    try:
+        with nullcontext() if dry_run else backups.locked():
+            yield
+    except TimeoutError:
+        raise HooksError(
+            "Another install, uninstall or notify is still running. Try again when it has ended."
+        ) from None
+    except OSError as error:
+        raise HooksError(f"{error.filename} cannot be used: {error.strerror}.") from None
 
 
 def _create(path: Path, text: str, mode: int) -> None:

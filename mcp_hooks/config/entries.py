@@ -21,7 +21,7 @@ from mcp_hooks.config.models.oauth import OAuth
 from mcp_hooks.config.settings import EntryName, Problem
 from mcp_hooks.config.stamps import Stamps, stamps_of
 from mcp_hooks.config.variables import Variables, names_in, read_dotenv, unexpanded_in
-from mcp_hooks.destinations import FORMATS
+from mcp_hooks.destinations import FORMATS, ntfy
 from mcp_hooks.destinations.receiver import Endpoint
 from mcp_hooks.destinations.templates import Template
 from mcp_hooks.events.catalogue import Catalogue
@@ -212,7 +212,16 @@ class Entries:
         target = (
             "(not known yet)" if held and ("${" in origin(entry.url) or "://" not in entry.url) else origin(entry.url)
         )
-        self.subscribers[subscription_id] = Subscription(subscription_id, "config", entry, target, endpoint, held=held)
+        self.subscribers[subscription_id] = Subscription(
+            subscription_id,
+            "config",
+            entry,
+            target,
+            endpoint,
+            held=held,
+            wait_seconds=entry.wait_seconds,
+            approves=entry.approve,
+        )
 
     def _add_command(self, entry: WebhookEntry) -> None:
         if not (entry.name and entry.command) or entry.format not in (None, "command") or entry.url:
@@ -232,7 +241,7 @@ class Entries:
         arguments = [str(self._folder / each) if os.path.isfile(self._folder / each) else each for each in arguments]  # noqa: PTH113
         endpoint = Endpoint("", command=[found, *arguments], folder=str(self._folder))
         self.subscribers[entry.name] = Subscription(
-            entry.name, "config", entry, f"command {Path(found).name}", endpoint
+            entry.name, "config", entry, f"command {Path(found).name}", endpoint, wait_seconds=entry.wait_seconds
         )
 
     def _read_webhook(self, raw: dict[str, Any]) -> tuple[WebhookEntry, list[str]]:
@@ -289,6 +298,8 @@ class Entries:
         address = literal_address(host_of(parse_url(entry.url)))
         if address and zone(address) == "link-local":
             raise HooksError("link-local addresses are never allowed.")
+        if entry.format == "ntfy":
+            ntfy.split(entry.url.strip())
         # A template is signed as the envelope would be with the same secret.
         signed_as = default_format(secrets[0], "evokore") if template and secrets else None
         wire_format = FORMATS[signed_as or entry.format or ""]

@@ -103,6 +103,11 @@ class Config:
         """The servers' own `rateLimit` entries, as rules that come before the others."""
         return list(limit_rules(self.servers))
 
+    @property
+    def has_buttons(self) -> bool:
+        """Whether a subscriber can decide requests. The agents' own prompts then become requests too."""
+        return self.enabled and any(each.approves for each in self.subscribers)
+
     def declarations(self) -> Declarations:
         tokens = self.settings.http.tokens
         # A token that becomes an approver's loses its subscriptions, as a removed token does.

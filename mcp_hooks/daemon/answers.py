@@ -11,7 +11,7 @@ from mcp_hooks._util.errors import StoreError, describe
 from mcp_hooks._util.logs import log, log_to_stderr
 from mcp_hooks.agents import clients
 from mcp_hooks.agents.hooks.news import WAIT_SECONDS
-from mcp_hooks.agents.reports import HookAnswer, HookReport, Waiter
+from mcp_hooks.agents.reports import HookAnswer, HookProcess, HookReport
 from mcp_hooks.config import Config
 from mcp_hooks.daemon.messages import HookFailed, Request
 from mcp_hooks.events.callers import LOCAL, Caller
@@ -54,15 +54,15 @@ async def answer(runtime: Runtime, request: Request, when_hook_waits: Callable[[
 
     async def handle(report: HookReport) -> HookAnswer:
         seconds: float = _RECORD_SECONDS  # What has happened is recorded even if its hook no longer waits.
-        if report.stage == "idle":
+        if report.stage in ("turn_end", "question"):
             when_hook_waits()
             seconds += WAIT_SECONDS * 2
-            report = replace(report, waiter=Waiter(request.started_at, request.can_wait, request.variables))
         elif report.stage == "before":
             when_hook_waits()
             left = max(0, request.deadline - time.time())
             seconds = left - min(_REPLY_SECONDS, left / 4)
-        report = replace(report, cwd=report.cwd or request.cwd)
+        hook = HookProcess(request.started_at, request.can_wait, request.variables, request.parent_pid)
+        report = replace(report, cwd=report.cwd or request.cwd, hook=hook)
         caller = caller_of(request, runtime.config.current)
         return await runtime.agent_calls.handle(report, caller, is_local=True, seconds=seconds)
 

@@ -30,10 +30,12 @@ class Request:
         self.cwd: str | None = None
         self.started_at = time.time()
         self.can_wait = False
-        """Whether the client runs this hook in the background, at the end of a turn."""
+        """Whether the client goes on while this hook runs: at the end of a turn, or beside its own prompt."""
+        self.parent_pid: int | None = None
         self.variables: dict[str, str] = {}
 
     def read_environment(self) -> None:
+        self.parent_pid = os.getppid() if os.name == "posix" else None  # Windows puts launchers in between.
         self.agent_id = os.environ.get("MCP_HOOKS_AGENT_ID")
         self.roles = os.environ.get("MCP_HOOKS_ROLE") or os.environ.get("EVOKORE_ROLE")
         self.variables = {name: os.environ[name] for name in ("PATH", "CODEX_HOME") if name in os.environ}

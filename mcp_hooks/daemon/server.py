@@ -54,6 +54,7 @@ class Daemon:
                 runtime = await stack.enter_async_context(answers.open_runtime_anyway(str(self._config_file)))
                 self._use(runtime)
                 self._stamps = runtime.config.current.stamps
+                await runtime.news.resume()
                 log.info("Process %s answers hooks for %s.", os.getpid(), self._config_file)
             except Exception as error:  # The hooks that have queued are told why.
                 self._why_not_started = describe(error)
@@ -129,9 +130,7 @@ class Daemon:
     def _is_idle(self, runtime: Runtime) -> bool:
         if self._connections or time.monotonic() - self._last_request_at < _idle_seconds():
             return False
-        return not (
-            self._has_unstored_events() or runtime.news.watching or runtime.worker.has_work_within(_DUE_SOON_SECONDS)
-        )
+        return not (self._has_unstored_events() or runtime.is_needed_within(_DUE_SOON_SECONDS))
 
     async def _accept(self) -> None:
         self._lock.listener.setblocking(False)

@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from mcp_hooks.delivery import breaker, rate_limit
+from mcp_hooks.delivery import breaker, notifying, rate_limit
 from mcp_hooks.store.engine.database import Tx
 from mcp_hooks.store.tables import queue
 from mcp_hooks.store.tables.deliveries import Delivery
 from mcp_hooks.subscriptions.subscription import Subscription
+
+_MOST_PASSED_OVER = 100
 
 
 class Leased(NamedTuple):
@@ -40,10 +42,13 @@ def _lease(
 ) -> list[list[Delivery]]:
     destination, ordered = subscription.format, subscription.options.ordered
     most = 1 if ordered else permit.requests * destination.defaults.batch_size
-    has_priority = destination.defaults.approvals_first and not ordered
-    urgent = queue.lease_approval_requests(tx, worker, subscription.id, most) if has_priority else []
-    probe = queue.lease_chosen(tx, worker, permit.delivery_id) if permit.delivery_id and not urgent else []
-    leased = urgent or probe or queue.lease(tx, worker, subscription.id, most, ordered)
+    leased: list[Delivery] = []
+    # A permit of an open breaker is rare, and must not be lost on deliveries that are not sent.
+    for _ in range(_MOST_PASSED_OVER):
+        found = _next_in_line(tx, worker, subscription, permit, most)
+        leased = [each for each in found if each.id in in_flight or notifying.admit(tx, subscription, each)]
+        if leased or not found:
+            break
     if destination.has_watermark:
         queue.fix_watermarks(tx, leased)
     # If a database outage outlasted a lease, a leased delivery may already be in flight in this worker.
@@ -56,3 +61,11 @@ def _lease(
     if left:
         queue.put_back(tx, worker, [delivery.id for delivery in left])
     return batches
+
+
+def _next_in_line(tx: Tx, worker: str, subscription: Subscription, permit: breaker.Permit, most: int) -> list[Delivery]:
+    ordered = subscription.options.ordered
+    has_priority = subscription.format.defaults.approvals_first and not ordered
+    urgent = queue.lease_approval_requests(tx, worker, subscription.id, most) if has_priority else []
+    probe = queue.lease_chosen(tx, worker, permit.delivery_id) if permit.delivery_id and not urgent else []
+    return urgent or probe or queue.lease(tx, worker, subscription.id, most, ordered)

@@ -17,6 +17,7 @@ from mcp_hooks.store.tables import (
     log,
     queue,
     search,
+    shown_questions,
     subscriptions,
 )
 from mcp_hooks.store.tables.deliveries import Delivery
@@ -99,5 +100,5 @@ class Retention:
 
 def _prune_other_tables(cutoff: float, tx: Tx) -> None:
     """Prune the tables that grow even when events are turned off."""
-    for table in (subscriptions, approvals, conversations, agent_calls):
+    for table in (subscriptions, approvals, conversations, agent_calls, shown_questions):
         table.prune(tx, cutoff)

@@ -6,6 +6,7 @@ from mcp_hooks.destinations.command import Command
 from mcp_hooks.destinations.conversation import Conversation
 from mcp_hooks.destinations.discord import Discord
 from mcp_hooks.destinations.elasticsearch import Elasticsearch
+from mcp_hooks.destinations.ntfy import Ntfy
 from mcp_hooks.destinations.otlp import Otlp
 from mcp_hooks.destinations.signed import Evokore, McpEvents, Standard
 from mcp_hooks.destinations.slack import Slack
@@ -23,6 +24,7 @@ FORMATS: dict[str, Destination] = {
     "splunk": Splunk(),
     "elasticsearch": Elasticsearch(),
     "discord": Discord(),
+    "ntfy": Ntfy(),
     "template": Templated(),
     "command": Command(),
 }

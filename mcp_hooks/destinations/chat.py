@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from mcp_hooks.destinations.base import AttemptResult, DeliveryDefaults
 from mcp_hooks.destinations.web import WebDestination
+from mcp_hooks.events import headlines
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.tables.deliveries import Delivery
 
 ZERO_WIDTH_SPACE = "\u200b"
-SUMMARY_WIDTH = 600
+_LINE_WIDTH = 600
 CHAT_DEFAULTS = DeliveryDefaults(batch_size=50, backs_off_at_once=True, approvals_first=True)
 
 # Chats also link a bare `example.com`. These endings of file names are no top-level domains, so they stay as they are.
@@ -28,8 +29,8 @@ class Chat(WebDestination):
     most_characters: int
 
     @abstractmethod
-    def describe(self, event: Event, *, is_alone: bool) -> str:
-        """The event in one line, in which its data is only text. `is_alone` says that the message has no other line."""
+    def as_text(self, line: str, *, is_alone: bool) -> str:
+        """Keep the service from reading markup or mentions in a line. `is_alone` says that it has no neighbours."""
 
     def text(self, batch: Sequence[Delivery]) -> str:
         return "\n".join(self._line(delivery.event, is_alone=len(batch) == 1) for delivery in batch)
@@ -45,7 +46,8 @@ class Chat(WebDestination):
         return max(1, count)
 
     def _line(self, event: Event, *, is_alone: bool) -> str:
-        line = self.describe(event, is_alone=is_alone)
+        who, details = break_links(headlines.who(event.data)), break_links(headlines.details(event.data, _LINE_WIDTH))
+        line = self.as_text(f"{who}{' · ' if who else ''}{event.type}: {details}", is_alone=is_alone)
         link = event.data.get("approval_url") if event.type == "approval_requested" else None
         return f"{line} Decide: {link}" if link else line
 

@@ -7,22 +7,13 @@ from dataclasses import replace
 
 from mcp_hooks._util.json import to_json
 from mcp_hooks.destinations.base import MAX_RETRY_AFTER, AttemptResult
-from mcp_hooks.destinations.chat import (
-    CHAT_DEFAULTS,
-    SUMMARY_WIDTH,
-    ZERO_WIDTH_SPACE,
-    Chat,
-    break_links,
-    for_each,
-)
+from mcp_hooks.destinations.chat import CHAT_DEFAULTS, ZERO_WIDTH_SPACE, Chat, for_each
 from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.destinations.web import Post
-from mcp_hooks.events.event import Event
-from mcp_hooks.events.summary import summarize
 from mcp_hooks.store.tables.deliveries import Delivery
 
-# Headings, lists and quotes need the start of a line, where event data never is.
-_MARKDOWN = re.compile(r"[\\*_~`|\[\]<>]")
+# Headings and lists need the start of a line, where a project's name stands.
+_MARKDOWN = re.compile(r"[\\*_~`|\[\]<>]|^[#-]|(?<=^\d)\.")
 _SUPPRESS_EMBEDS = 4
 _DEAD_WEBHOOK = (401, 403, 404)
 
@@ -46,8 +37,7 @@ class Discord(Chat):
     def body(self, delivery: Delivery) -> str:
         return self._message([delivery])
 
-    def describe(self, event: Event, *, is_alone: bool) -> str:
-        line = f"{event.type}: {break_links(summarize(event.data, SUMMARY_WIDTH))}"
+    def as_text(self, line: str, *, is_alone: bool) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", line).replace("@", f"@{ZERO_WIDTH_SPACE}")
 
     def _message(self, batch: Sequence[Delivery]) -> str:

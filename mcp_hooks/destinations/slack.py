@@ -6,18 +6,9 @@ from dataclasses import replace
 
 from mcp_hooks._util.json import to_json
 from mcp_hooks.destinations.base import AttemptResult
-from mcp_hooks.destinations.chat import (
-    CHAT_DEFAULTS,
-    SUMMARY_WIDTH,
-    ZERO_WIDTH_SPACE,
-    Chat,
-    break_links,
-    for_each,
-)
+from mcp_hooks.destinations.chat import CHAT_DEFAULTS, ZERO_WIDTH_SPACE, Chat, for_each
 from mcp_hooks.destinations.receiver import Receiver
 from mcp_hooks.destinations.web import Post
-from mcp_hooks.events.event import Event
-from mcp_hooks.events.summary import summarize
 from mcp_hooks.store.tables.deliveries import Delivery
 
 # Slack has no escape for these markers, so a character that looks the same takes the place of one that opens a span.
@@ -39,13 +30,12 @@ class Slack(Chat):
     def body(self, delivery: Delivery) -> str:
         return self._message([delivery])
 
-    def describe(self, event: Event, *, is_alone: bool) -> str:
-        summary = break_links(summarize(event.data, SUMMARY_WIDTH))
+    def as_text(self, line: str, *, is_alone: bool) -> str:
         # In a joined message, another event's line could close a span.
         openers = _OPENER_WITH_CLOSER if is_alone else _OPENER
-        summary = openers.sub(lambda opener: opener[0].translate(_LOOK_ALIKES), summary)
-        summary = _START_OF_EMOJI_OR_CHANNEL.sub(rf"\g<0>{ZERO_WIDTH_SPACE}", summary)
-        line = f"{event.type}: {summary}".replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        line = openers.sub(lambda opener: opener[0].translate(_LOOK_ALIKES), line)
+        line = _START_OF_EMOJI_OR_CHANNEL.sub(rf"\g<0>{ZERO_WIDTH_SPACE}", line)
+        line = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         # Mattermost reads mentions and links from plain text. A zero-width space keeps them text.
         return line.replace("@", f"@{ZERO_WIDTH_SPACE}").replace("](", f"]{ZERO_WIDTH_SPACE}(")
 

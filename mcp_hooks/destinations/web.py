@@ -49,6 +49,7 @@ async def post(
     *,
     needs_reply: bool = False,
     path: str = "",
+    method: str = "POST",
 ) -> AttemptResult:
     endpoint = receiver.endpoint.below(path) if path else receiver.endpoint
     outcome, start = AttemptResult(time.time()), time.monotonic()
@@ -62,6 +63,7 @@ async def post(
         loopback=endpoint.loopback,
         timeout=timeout,
         send_by=receiver.send_by,
+        method=method,
     )
     try:
         async with asyncio.timeout(timeout) as limit, request as response:

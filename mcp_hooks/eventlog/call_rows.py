@@ -1,12 +1,13 @@
-"""Derives the rows of the calls table from events, including older events that carry no decision."""
+"""Derives calls, and their counts by conversation, from events, including older events that carry no decision."""
 
 import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mcp_hooks._util.projects import UNKNOWN
 from mcp_hooks.events.event import Event
-from mcp_hooks.store.engine.database import Tx, storable
+from mcp_hooks.store.engine.database import Row, Tx, storable
 from mcp_hooks.store.tables import calls
 from mcp_hooks.store.tables.calls import CallRow
 
@@ -43,6 +44,26 @@ def derive(tx: Tx, events: Sequence[Event]) -> tuple[list[CallRow], list[CallRow
             rows[row.id] = replace(row, decision=_DECISION_AFTER[event.type], approval_id=event.data.get("approval_id"))
     changed = [row for row in rows.values() if row is not stored.get(row.id)]
     return changed, [stored[row.id] for row in changed if row.id in stored]
+
+
+def by_conversation(events: Sequence[Event], rows: Sequence[CallRow]) -> list[Row]:
+    """What the calls that begin in these events add to their conversations, for `conversations.add_calls`."""
+    starts = {event.seq: event for event in events}
+    additions: dict[tuple[str, str], Row] = {}
+    for row in sorted((row for row in rows if row.seq in starts), key=lambda row: row.seq):
+        event, key = starts[row.seq], (row.caller, row.conversation_id)
+        if key not in additions:
+            is_on_stdio = event.project is not None and event.data.get("source") != "agent"
+            additions[key] = {
+                "caller": row.caller,
+                "id": row.conversation_id,
+                "project": None if event.project == UNKNOWN else event.project,
+                "client": _name(event.data["agent_id"]) if "agent_id" in event.data else None,
+                "session_id": event.data.get("session_id") if is_on_stdio else None,  # It ends with that process.
+                "calls": 0,
+            }
+        additions[key] |= {"calls": additions[key]["calls"] + 1, "last_call_seq": row.seq, "seen_at": row.started_at}
+    return list(additions.values())
 
 
 def _name(value: object) -> str:

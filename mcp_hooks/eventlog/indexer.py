@@ -9,8 +9,8 @@ from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.logs import log as logger
 from mcp_hooks.eventlog import call_rows
 from mcp_hooks.store.engine import locks
-from mcp_hooks.store.engine.database import Database, Tx
-from mcp_hooks.store.tables import calls, log, queue, search
+from mcp_hooks.store.engine.database import Database, Row, Tx
+from mcp_hooks.store.tables import calls, conversations, log, queue, search
 from mcp_hooks.store.tables.calls import CallRow, IndexPositions
 
 READER_SECONDS = 3.0
@@ -32,6 +32,7 @@ class _Batch:
     new: IndexPositions
     rows: list[CallRow]
     replaced: list[CallRow]
+    conversations: list[Row]
     blocks: list[search.Block]
 
 
@@ -98,14 +99,16 @@ def _prepare(size: int, tx: Tx) -> _Batch:
     reached = events[-1].seq if events else old.head
     if reached < old.head and log.window_end(tx, reached, old.head + 1, 1) is None:
         reached = old.head  # The newest events have been pruned.
-    rows, replaced = call_rows.derive(tx, [event for event in events if event.seq > old.calls])
+    new_events = [event for event in events if event.seq > old.calls]
+    rows, replaced = call_rows.derive(tx, new_events)
     blocks = list(search.full_blocks(events))
     new = IndexPositions(max(reached, old.calls), blocks[-1].last_seq if blocks else old.search, old.head)
-    return _Batch(old, new, rows, replaced, blocks)
+    return _Batch(old, new, rows, replaced, call_rows.by_conversation(new_events, rows), blocks)
 
 
 def _save(batch: _Batch, tx: Tx) -> IndexPositions:
     if calls.move_index_positions(tx, batch.old, batch.new):
         calls.save(tx, batch.rows, batch.replaced)
+        conversations.add_calls(tx, batch.conversations)
         search.add(tx, batch.blocks)
     return calls.index_positions(tx)

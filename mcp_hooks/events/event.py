@@ -21,7 +21,7 @@ _OWN_FIELDS = frozenset(
     {"tool", "server", "plugin", "namespace", "to_namespace", "subscription_id", "event_type", "source"}
     | {"call_id", "approval_id", "tokenPrefix", "approval_url", "expires_at", "cancelled", "is_error", "duration_ms"}
     | {"sections", "needs_restart", "conversation_id", "decision", "rule", "would_have", "would_have_rule", "kind"}
-    | {"grant_id", "ran_before_at", "traceparent", "error_code", "outcome_unknown"}
+    | {"grant_id", "ran_before_at", "traceparent", "error_code", "outcome_unknown", "client", "status"}
 )
 
 _MAX_DATA_BYTES = MAX_BODY_BYTES - 1024  # The rest is room for any format's envelope.

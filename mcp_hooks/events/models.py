@@ -13,8 +13,14 @@ POLL_TOOL = "memory_events_poll"
 Events about this tool are hidden from the tool and from listeners, or each poll would wake the next.
 """
 
+QUESTIONS = ("approval_requested", "input_needed")
+"""The events that ask a person for something, and are of no use once that is settled."""
+OWN_FILES_RULE = "protect_config"
+"""The `rule` of a call that names one of our own files or commands."""
+
 Source = Literal["builtin", "native", "plugin", "proxied", "agent", "unknown"]
 SOURCES = get_args(Source)
+InputReason = Literal["permission", "question", "plan"]
 AuthFailureReason = Literal[
     "unknown_token",
     "algorithm",
@@ -205,6 +211,28 @@ class ConversationEnd(_ConversationEdge, event="conversation_end"):
     """A coding agent's hook reported that a session ended."""
 
 
+class TurnStart(_ConversationEdge, event="turn_start"):
+    """A coding agent began to work on a prompt. The prompt itself is never recorded."""
+
+
+class TurnEnd(_ConversationEdge, event="turn_end"):
+    """A coding agent and its subagents stopped working. A turn that its user interrupts has no such event."""
+
+    status: Literal["finished", "failed"]
+    duration_ms: int | None = Field(default=None, description="Missing if no hook reported the turn's start.")
+    message: str | None = Field(
+        default=None, description="The agent's last words or its error, cut to 1,000 characters."
+    )
+
+
+class InputNeeded(_ConversationEdge, event="input_needed"):
+    """A coding agent waits at a prompt of its own."""
+
+    reason: InputReason
+    summary: str = Field(description="The command, the file, the question or the plan, cut to 1,000 characters.")
+    approval_id: str | None = Field(default=None, description="The request that answers the prompt, if there is one.")
+
+
 class ApprovalRequested(_AboutApproval, _AboutCall, event="approval_requested"):
     """A call waits until a person decides."""
 
@@ -233,7 +261,7 @@ class ApprovalDenied(ApprovalOutcome, event="approval_denied"):
 
 
 class ApprovalExpired(ApprovalOutcome, event="approval_expired"):
-    """A request was not decided in time or became moot through a config edit, or an approval was not used in time."""
+    """A request was not decided in time or is no longer needed, or an approval was not used in time."""
 
 
 class GrantCreated(ApprovalOutcome, event="grant_created"):

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from mcp_hooks._util import times
 from mcp_hooks._util.json import Json
 from mcp_hooks.calls.call import Call, Route
-from mcp_hooks.calls.decision import DEFAULT_RULE, OWN_FILES_RULE, Decision, Limit
+from mcp_hooks.calls.decision import DEFAULT_RULE, Decision, Limit
 from mcp_hooks.config import Config
 from mcp_hooks.config.models.rules import ACTIONS, Hook, Rule
 from mcp_hooks.events.callers import LOCAL
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.filters import glob
+from mcp_hooks.events.models import OWN_FILES_RULE
 from mcp_hooks.inspection.survey import Survey, caller_named
 from mcp_hooks.inspection.unknowns import LoggedCall, call_events, logged_decision
 from mcp_hooks.redaction.redactor import REDACTED, Hidden

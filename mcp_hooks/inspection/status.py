@@ -44,6 +44,11 @@ async def status_of(config: Config, folder: Path) -> Json:
     return status | {"problems": problems}
 
 
+def outdated_installs(folder: Path) -> list[str]:
+    """The commands that give hooked clients the hooks that they lack."""
+    return [client["update_with"] for client in _hooked_clients(folder) if client["update_with"]]
+
+
 def _problem(sentence: str, command: str) -> Json:
     return {"problem": sentence, "command": command}
 
@@ -59,11 +64,13 @@ def _hooked_clients(folder: Path) -> Iterator[Json]:
             with suppress(OSError, ValueError):  # The client cannot read such a file either.
                 document = documents.parse(layout.file, documents.read(layout.file))
                 words = hook_entries.installed_words(document, client, layout)
+                is_complete = hook_entries.is_complete(document, client, layout)
             if words:
                 its_config = words[words.index("--config") + 1]
                 reinstall = f"mcp-hooks {again} --config {shlex.quote(its_config)}"
                 problems = list(_faults_of_hook(client, words[0], its_config, reinstall, folder))
                 facts = {"client": client, "scope": scope, "file": str(layout.file), "config": its_config}
+                facts["update_with"] = "" if is_complete else reinstall
                 yield facts | {"can_fire": not problems, "problems": problems}
 
 

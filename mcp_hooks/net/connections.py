@@ -75,8 +75,9 @@ class Connections:
         timeout: float,
         loopback: bool = False,
         send_by: float = math.inf,
+        method: str = "POST",
     ) -> AsyncIterator["Response"]:
-        """POST `body` and yield the response. The caller must enforce `timeout` on the whole exchange.
+        """Send `body` and yield the response. The caller must enforce `timeout` on the whole exchange.
 
         Nothing is sent after the Unix time `send_by`. Raises AddressRefused or NetworkFault.
         """
@@ -94,7 +95,7 @@ class Connections:
                 guard, has_proxy = settings.guard.as_subscribed(loopback), settings.network.proxy is not None
                 entry.pool.aim_at(await choose_targets(guard, url, trusted=trusted, has_proxy=has_proxy))
                 entry.checked_until, entry.checked_by = now + _REMEMBER_SECONDS, settings.guard
-            response = await entry.pool.post(headers, body, timeout, send_by)
+            response = await entry.pool.request(method, headers, body, timeout, send_by)
             try:
                 yield response
             finally:

@@ -1,4 +1,4 @@
-"""The open connections to one URL, and one POST on them.
+"""The open connections to one URL, and one request on them.
 
 aiohttp connects, tunnels, and writes and parses the messages. Its `ClientSession` is left out, because what that adds
 (redirects, cookies, middleware and a task for each body) is not wanted here. With it, a backlog drains a quarter
@@ -52,7 +52,7 @@ class _Way(NamedTuple):
 
     address: aiohttp.ClientRequest
     """A request that is never sent. It tells the connector where to connect, and how."""
-    request_line: str
+    request_target: str
     login: dict[str, str]
     """The credentials for a proxy that reads the request itself, instead of tunnelling it."""
 
@@ -61,7 +61,7 @@ class Pool:
     """The connection pool for one URL. Pools are not shared, because TLS verifies a host name, not an address."""
 
     FAILURES = (OSError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
-    """What a post, or reading its reply, can raise besides NetworkFault."""
+    """What a request, or reading its reply, can raise besides NetworkFault."""
 
     def __init__(self, url: httpx2.URL, network: Network) -> None:
         self._url, self._proxy = url, network.proxy
@@ -87,7 +87,9 @@ class Pool:
         preferred = next(iter(self._ways), None)
         self._ways = {target: self._way_to(target) for target in sorted(targets, key=lambda each: each != preferred)}
 
-    async def post(self, headers: Mapping[str, str], body: bytes, timeout: float, send_by: float) -> Response:
+    async def request(
+        self, method: str, headers: Mapping[str, str], body: bytes, timeout: float, send_by: float
+    ) -> Response:
         """`timeout` is shared out among the targets for connecting. The caller enforces it on the whole exchange."""
         untried = list(self._ways.items())
         while True:
@@ -101,7 +103,7 @@ class Pool:
                 if target in self._ways:
                     self._ways[target] = self._ways.pop(target)
         try:
-            return await self._exchange(connection, way, headers, body, send_by)
+            return await self._exchange(connection, way, method, headers, body, send_by)
         except BaseException:
             connection.close()
             raise
@@ -123,9 +125,9 @@ class Pool:
             server_hostname=host_of(self._url) if is_secure else None,
         )
         if proxy and not is_secure:
-            return _Way(address, f"POST {url} HTTP/1.1", login)
+            return _Way(address, str(url), login)
         # Whatever is sent inside a tunnel reaches the receiver, so the proxy's credentials stay outside.
-        return _Way(address, f"POST {url.raw_path_qs} HTTP/1.1", {})
+        return _Way(address, url.raw_path_qs, {})
 
     async def _connect(self, way: _Way, seconds: float | None) -> Connection:
         timeout = aiohttp.ClientTimeout(connect=seconds) if seconds else _NO_TIMEOUT
@@ -139,7 +141,7 @@ class Pool:
             raise _NoTunnel(proxy_refusal(error.status)) from None
 
     async def _exchange(
-        self, connection: Connection, way: _Way, headers: Mapping[str, str], body: bytes, send_by: float
+        self, connection: Connection, way: _Way, method: str, headers: Mapping[str, str], body: bytes, send_by: float
     ) -> Response:
         protocol = connection.protocol
         assert protocol is not None
@@ -152,7 +154,7 @@ class Pool:
         all_headers = self._headers.copy()
         all_headers.update({**headers, **way.login, "Content-Length": str(len(body))})
         writer = StreamWriter(protocol, self._loop)
-        await writer.write_headers(way.request_line, all_headers)
+        await writer.write_headers(f"{method} {way.request_target} HTTP/1.1", all_headers)
         if time.time() > send_by:  # The headers are only buffered so far, so nothing has been sent yet.
             raise NetworkFault("the process was held up for too long before it could send the request")
         await writer.write(body, drain=False)  # A receiver may refuse a large body before it has read it.

@@ -6,6 +6,7 @@ from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.delivery.inbox import Inbox
 from mcp_hooks.events.catalogue import Catalogue
 from mcp_hooks.operations.calls import Calls
+from mcp_hooks.operations.conversations import ConversationList
 from mcp_hooks.operations.deliveries import Deliveries
 from mcp_hooks.operations.event_webhooks import EventWebhooks
 from mcp_hooks.operations.feed import Feed
@@ -26,6 +27,7 @@ class Operations:
     deliveries: Deliveries
     approvals: Approvals
     calls: Calls
+    conversations: ConversationList
     history: History
     feed: Feed
     inbox: Inbox

@@ -58,7 +58,7 @@ class DeliveryView(TypedDict):
     event_type: str
     payload: str
     delivered_at: str
-    delivery_status: DeliveryStatus
+    delivery_status: DeliveryStatus | Literal["skipped"]
     retry_count: int
     last_error: str | None
     first_failed_at: str | None
@@ -74,8 +74,11 @@ class EventView(TypedDict):
     data: dict[str, Any]
 
 
-def delivery_status(stored: str) -> DeliveryStatus:
-    return "pending" if stored == "pending" else "ack" if stored == "ack" else "failed"
+def delivery_status(stored: str) -> DeliveryStatus | Literal["skipped"]:
+    match stored:
+        case "pending" | "ack" | "skipped":
+            return stored
+    return "failed"
 
 
 def subscription_view(

@@ -15,8 +15,9 @@ from mcp_hooks._util.json import Json
 from mcp_hooks._util.logs import printable
 from mcp_hooks.approvals.requests import Approvals
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
+from mcp_hooks.calls.decision import Decision
 from mcp_hooks.calls.outcomes import AskedForInput
+from mcp_hooks.events.models import OWN_FILES_RULE
 from mcp_hooks.protocol import eras
 from mcp_hooks.protocol.eras import Context
 from mcp_hooks.protocol.sdk_internals import request_channel

@@ -68,6 +68,10 @@ class Subscription:
     matched_here: bool = True
     """False for a config subscriber that only another process declares, and for a row with unreadable options."""
     expires_at: float | None = None
+    wait_seconds: float | None = None
+    """For a subscriber that notifies a person, how long someone at the keyboard has to answer first."""
+    approves: bool = False
+    """Whether its messages have buttons that decide requests."""
 
     @cached_property
     def filter(self) -> Filter:

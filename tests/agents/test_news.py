@@ -4,64 +4,19 @@ import asyncio
 import json
 import os
 import signal
-from contextlib import asynccontextmanager
-from itertools import count
 
 import pytest
 
 from mcp_hooks.agents.hooks import news
-from mcp_hooks.agents.reports import Waiter
+from mcp_hooks.agents.reports import HookProcess
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.subscriptions.options import Options
 from tests.support import eventually, recipes
 from tests.support.agent_reports import fire, shell
-from tests.support.daemons import Daemons
+from tests.support.hooked_agent import IN_TERMINAL, Agent
 from tests.support.project import COMMAND, call, refusal
 
 pytestmark = pytest.mark.anyio
-
-IN_TERMINAL = {"CLAUDE_CODE_SESSION_ATTENDED": "1"}
-
-
-@pytest.fixture
-def daemons(monkeypatch):
-    with Daemons() as daemons:
-        monkeypatch.setenv("XDG_RUNTIME_DIR", daemons.env["XDG_RUNTIME_DIR"])
-        monkeypatch.delenv("CLAUDE_CODE_SESSION_ATTENDED", raising=False)
-        yield daemons
-
-
-class Agent:
-    """Does what a coding agent does: it runs the hooks, and calls the MCP server between them."""
-
-    def __init__(self, project, client, folder=None):
-        self.project, self.client, self.folder = project, client, folder or project.folder
-        self._uses = count()
-
-    @asynccontextmanager
-    async def running_hook(self, event, env=None, **fields):
-        options = "--config", str(self.project.path), "--event", event
-        async with self.project.start("hook", self.client, *options, env=env) as hook:
-            sent = {"hook_event_name": event, "session_id": "s1", "cwd": str(self.folder), **fields}
-            await hook.send(json.dumps(sent).encode())
-            hook.process.stdin.close()
-            yield hook
-
-    async def hook(self, event, **options):
-        async with self.running_hook(event, **options) as hook:
-            assert await hook.exited() == 0, hook.stderr
-            return json.loads(await hook.process.stdout.read() or "{}")
-
-    async def subscribe(self, **arguments):
-        await self.hook("PreToolUse", tool_name="mcp__hooks__memory_subscribe", tool_input=arguments, tool_use_id="s")
-        async with self.project.client(cwd=self.folder, env=self.project.env) as server:
-            return await call(server, "memory_subscribe", **arguments)
-
-    async def told_after_a_tool(self):
-        use = {"tool_name": "Bash", "tool_input": {"command": "ls"}, "tool_use_id": f"use {next(self._uses)}"}
-        await self.hook("PreToolUse", **use)
-        answer = await self.hook("PostToolUse", **use, tool_response="done")
-        return answer.get("hookSpecificOutput", {}).get("additionalContext")
 
 
 async def test_the_recipe_for_ci_wakes_an_idle_claude_code_once(project, daemons, monkeypatch):
@@ -179,7 +134,7 @@ async def test_past_a_limit_on_wakes_events_wait_for_the_next_tool(project, monk
         answers = []
         for turn in range(1, 4):
             await hooks.publishing.publish(caller, "a.b", {}, "tool")
-            answers.append((await fire(hooks, shell(stage="idle", waiter=Waiter(turn, False, {}), **here))).action)
+            answers.append((await fire(hooks, shell(stage="turn_end", hook=HookProcess(turn), **here))).action)
         assert answers == ["tell", "tell", "none"]
         assert "1 event came" in (await fire(hooks, shell(stage="after", **here))).reason
 

@@ -21,10 +21,9 @@ from mcp_hooks.daemon.address import Address, is_same_user, private_folder
 from mcp_hooks.daemon.lock import LOG_BYTES, trim
 from mcp_hooks.daemon.messages import HookFailed
 from tests.support import eventually
-from tests.support.daemons import Daemons
 from tests.support.project import COMMAND, webhook
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("daemons")]
 
 RULES = [
     {"match": {"arguments.command": {"command": "rm *"}}, "action": "deny"},
@@ -51,13 +50,6 @@ def register(context):
         if call.arguments["command"] == "hang":
             time.sleep(120)
 """
-
-
-@pytest.fixture(autouse=True)
-def daemons(monkeypatch):
-    with Daemons() as daemons:
-        monkeypatch.setenv("XDG_RUNTIME_DIR", daemons.env["XDG_RUNTIME_DIR"])
-        yield daemons
 
 
 def payload(command="ls", event="PreToolUse"):

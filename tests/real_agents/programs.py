@@ -82,6 +82,7 @@ class Agent:
     def start_in_terminal(self):
         require_loopback_only()
         screen, device = pty.openpty()
+        self._screen = screen
         termios.tcsetwinsize(device, (40, 120))
         threading.Thread(target=self._be_terminal, args=(screen,), daemon=True).start()
         options = {"cwd": self.workspace, "env": self.environment | {"TERM": "xterm"}, "start_new_session": True}
@@ -89,6 +90,9 @@ class Agent:
             return subprocess.Popen(
                 self.past_first_screens(), stdin=terminal, stdout=terminal, stderr=terminal, **options
             )
+
+    def press(self, keys):
+        os.write(self._screen, keys)
 
     def past_first_screens(self):
         """Answer what a first start asks, and return the command for a terminal."""

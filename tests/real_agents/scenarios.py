@@ -1,6 +1,7 @@
 """What each real agent does after `mcp-hooks install`. The file's name keeps it out of `make test`."""
 
 import json
+import re
 import subprocess
 import time
 
@@ -121,6 +122,8 @@ async def test_an_allowed_command_runs_a_denied_one_does_not_and_an_approved_one
     }
     assert [granted["approval_id"] for granted in session.events("approval_granted")] == [request["approval_id"]]
     assert [start["conversation_id"] for start in session.events("conversation_start")] == [session.id]
+    assert [start["conversation_id"] for start in session.events("turn_start")] == [session.id]
+    assert [(end["status"], end["message"]) for end in session.events("turn_end")] == [("finished", LAST_WORDS)]
 
 
 async def test_file_tools_obey_one_path_rule_and_mcp_calls_and_failures_are_recorded_once(session):
@@ -210,3 +213,43 @@ async def test_an_idle_agent_in_a_terminal_is_woken_when_ci_ends(session):
         news = "workflow_run.conclusion" if agent.name == "claude-code" else "events are waiting"
         await eventually(lambda: news in model.requests[-1])
         print(f"{agent.name} asked its model {time.monotonic() - posted_at:.1f} s after the webhook.")
+
+
+@pytest.mark.parametrize("session", [ClaudeCode], indirect=True)
+@pytest.mark.parametrize("answer", ["Approve", "Deny", "Yes at the keyboard", "Esc at the keyboard", "ntfy is down"])
+async def test_claude_codes_own_prompt_is_answered_from_a_phone_unless_the_keyboard_is_first(session, ntfy, answer):
+    agent, done = session.agent, session.agent.workspace / "done.txt"
+    session.config.unlink()
+    session.mcp_hooks("install", agent.name)
+    ntfy.topic = re.search(rf"{ntfy.url}/(\w+)", session.mcp_hooks("notify", "phone", "--yes", "--server", ntfy.url))[1]
+    agent.command = ("claude", "Run the commands.", "--permission-mode", "default")
+    # The tool outlasts `wait_seconds`, so a question that is answered only at its end would be sent.
+    session.model.calls = [agent.shell(f"touch done.txt; sleep {0 if answer == 'Approve' else 17}")]
+    if answer == "ntfy is down":
+        ntfy.stop()
+    session.process = agent.start_in_terminal()
+
+    def state():
+        return [row["state"] for row in json.loads(session.mcp_hooks("conversations", "--json"))]
+
+    await eventually(lambda: state() == ["waiting"] and "proceed" in agent.log.read_text(errors="replace"))
+    if answer in ("Approve", "Deny"):
+        question = await ntfy.message("Bash touch done.txt")
+        assert question["title"] == "workspace · claude-code needs approval" and not done.exists()
+        ntfy.press(question, answer)
+        await ntfy.cleared(question)
+    elif answer == "ntfy is down":
+        await eventually(lambda: json.loads(session.mcp_hooks("subscriptions", "list", "--json"))[0]["failure_count"])
+        agent.press(b"1")
+        await eventually(lambda: state() == ["working"])
+        ntfy.start()
+    else:
+        agent.press(b"1" if "Yes" in answer else b"\x1b")
+    if "Esc" not in answer:
+        assert (await ntfy.message(LAST_WORDS))["title"] == "workspace · claude-code finished"
+    await eventually(lambda: state() == ["idle"])
+    assert done.exists() == (answer not in ("Deny", "Esc at the keyboard"))
+    assert sum("actions" in each for each in ntfy.items()) == (answer in ("Approve", "Deny"))
+    assert json.loads(session.mcp_hooks("approvals", "list", "--json")) == []
+    session.process.kill()
+    await eventually(lambda: state() == ["ended"])

@@ -184,7 +184,7 @@ async def test_the_write_ahead_log_stays_small_and_is_checkpointed_only_under_th
 async def test_with_events_turned_off_the_other_tables_are_still_pruned(project, monkeypatch):
     monkeypatch.setenv("MCP_HOOKS_ENABLED", "false")
     project.configure(permissions={"rules": {"Write": "require_approval"}}, approvals={"wait_seconds": 0})
-    tables = ["agent_calls", "conversation_tools", "conversation_projects", "sessionless_conversations", "approvals"]
+    tables = ["agent_calls", "conversation_tools", "conversations", "sessionless_conversations", "approvals"]
 
     def counts():
         with project.sqlite() as database:

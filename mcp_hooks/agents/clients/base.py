@@ -9,8 +9,13 @@ from typing import Any, ClassVar, Literal
 from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.named_paths import named_paths
 from mcp_hooks.agents.reports import HookAnswer, HookReport, Stage
+from mcp_hooks.events.models import InputReason
 
 _LONGEST_NAME = 256
+_PROMPT_NOTIFICATIONS: dict[str | None, InputReason] = {
+    "permission_prompt": "permission",
+    "elicitation_dialog": "question",
+}
 
 
 class UnreadableHook(ValueError):
@@ -41,6 +46,10 @@ class CodingAgent:
     """Whether the client is known to give the model a hook's added context. If not, an event could be lost."""
     waking: ClassVar[Literal["hook", "command"] | None] = None
     """How the client is woken when it is idle: by a hook that waits, or by `wake_command`."""
+    asking_tools: ClassVar[Mapping[str, InputReason]] = {}
+    """The client's tools whose work is to ask the user."""
+    shows_prompt_beside_hook: ClassVar[bool] = False
+    """Whether the client's prompt is up while its hook runs, so that either can answer."""
 
     def __init__(self, *guests: "CodingAgent") -> None:
         """`guests` are the other clients that load this client's settings, and so run its hooks with their own JSON."""
@@ -55,8 +64,11 @@ class CodingAgent:
     def write(self, report: HookReport, answer: HookAnswer) -> Json | None:
         """The answer in the form of the report's sender, or None where the hook should print nothing."""
         sender = next((guest for guest in self.guests if guest.name == report.client), self)
-        if report.stage == "idle" and answer.action in ("tell", "again"):
+        if answer.action == "again" or (report.stage == "turn_end" and answer.action == "tell"):
             return sender.going_on(answer)
+        if report.stage == "question" and answer.action in ("allow", "deny"):
+            decision = {"behavior": answer.action} | ({"message": answer.reason} if answer.reason else {})
+            return {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}
         if report.stage == "after" and answer.action == "tell":
             return {"hookSpecificOutput": {"hookEventName": report.event, "additionalContext": answer.reason}}
         if report.stage != "before":
@@ -128,6 +140,24 @@ class CodingAgent:
     def server_of(self, payload: Json) -> str | None:
         return None
 
+    def with_turn_end(self, report: HookReport, payload: Json) -> HookReport:
+        return replace(report, words=text_at(payload, "last_assistant_message"))
+
+    def with_notification(self, report: HookReport, payload: Json) -> HookReport:
+        """A notification names no tool. Only some kinds of it mean that a prompt is up."""
+        kind = text_at(payload, "notification_type")
+        if kind in _PROMPT_NOTIFICATIONS:
+            return replace(report, asks=_PROMPT_NOTIFICATIONS[kind], words=text_at(payload, "message"))
+        return replace(report, stage="idle" if kind == "idle_prompt" else "other")
+
+    def status_file(self, report: HookReport, pid: int) -> str | None:
+        """The file in which the client's process notes what it is doing, for `status_in`."""
+        return None
+
+    def status_in(self, file: str, session_id: str) -> tuple[Literal["working", "idle"], float] | None:
+        """The client's state and the time since which it holds. None if it waits, or if the file does not tell."""
+        return None
+
     def completed_from_files(self, report: HookReport, payload: Json) -> HookReport:
         """Add what the hook's input leaves out, and the files of the client's machine can tell."""
         return report
@@ -139,9 +169,18 @@ class CodingAgent:
             event=text_at(payload, "hook_event_name") or event,
             session_id=text_at(payload, *self.session_keys),
             cwd=self.cwd_of(payload),
+            transcript=text_at(payload, "transcript_path"),
         )
-        if report.stage in ("before", "after"):
+        if report.stage == "turn_end":
+            return self.with_turn_end(report, payload)
+        if report.stage == "question" and "notification_type" in payload:
+            return self.with_notification(report, payload)
+        if report.stage in ("before", "after", "question"):
             report = self._with_call(report, payload)
+        if report.stage != "after" and report.tool in self.asking_tools:
+            report = replace(report, asks=self.asking_tools[report.tool], words=_question_in(report.arguments))
+        elif report.stage == "question":
+            report = replace(report, asks="permission")
         if report.stage == "after":
             ending = self.ending_of(payload)
             report = replace(report, result=ending.result, error=ending.error, cancelled=ending.cancelled)
@@ -214,6 +253,12 @@ def names_after_server(tool: str, prefix: str, separator: str) -> tuple[str, ...
     splits = [index for index in range(1, min(len(joined), _LONGEST_NAME)) if joined.startswith(separator, index)]
     names = [joined[index + len(separator) :][:_LONGEST_NAME] for index in splits]
     return tuple(filter(None, names))
+
+
+def _question_in(arguments: Json) -> str | None:
+    questions = arguments.get("questions")
+    texts = [text_at(each, "question", "plan") for each in (questions if isinstance(questions, list) else [arguments])]
+    return "\n".join(filter(None, texts)) or None
 
 
 def _subagent_in(payload: Json) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcp_hooks._util.json import Json
-from mcp_hooks.agents.clients.base import CodingAgent, Ending, failure_in, text_at
+from mcp_hooks.agents.clients.base import CodingAgent, Ending, failure_in
 from mcp_hooks.agents.reports import HookReport
 
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
@@ -24,8 +24,12 @@ class Codex(CodingAgent):
         "PostToolUse": "after",
         "SessionStart": "start",
         "SessionEnd": "end",
-        "Stop": "idle",
+        "UserPromptSubmit": "turn_start",
+        "Stop": "turn_end",
+        "Interrupt": "idle",
+        "PermissionRequest": "question",
     }
+    asking_tools = {"request_user_input": "question"}
     hears_after_tools = True
     waking = "command"
     tools = {
@@ -50,9 +54,8 @@ class Codex(CodingAgent):
 
     def completed_from_files(self, report: HookReport, payload: Json) -> HookReport:
         """The exit code that the hook does not get is in the session's transcript."""
-        transcript = text_at(payload, "transcript_path")
-        if report.outcome_unknown and transcript and report.tool_use_id:
-            item = _completed_item(Path(transcript), report.tool_use_id)
+        if report.outcome_unknown and report.transcript and report.tool_use_id:
+            item = _completed_item(Path(report.transcript), report.tool_use_id)
             if isinstance(item.get("exit_code"), int):
                 return replace(report, outcome_unknown=False, error=failure_in(item))
         return report

@@ -33,7 +33,12 @@ class Copilot(GitHubAgent):
         "postToolUseFailure": "after",
         "sessionStart": "start",
         "sessionEnd": "end",
+        "userPromptSubmitted": "turn_start",
+        "agentStop": "turn_end",
+        # Its `permissionRequest` fires before its user's own rules, also where no prompt follows.
+        "notification": "question",
     }
+    asking_tools = {"ask_user": "question"}
     tools = {
         "shell": ("bash", "powershell", "write_bash", "write_powershell"),
         "read": ("view", "grep", "rg", "glob"),

@@ -1,9 +1,11 @@
 """Cursor's hooks."""
 
+from dataclasses import replace
 from typing import Any
 
 from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, Ending, as_object, error_text, failure_in, text_at
+from mcp_hooks.agents.reports import HookReport
 
 
 class Cursor(CodingAgent):
@@ -16,6 +18,8 @@ class Cursor(CodingAgent):
         "postToolUseFailure": "after",
         "sessionStart": "start",
         "sessionEnd": "end",
+        "beforeSubmitPrompt": "turn_start",
+        "stop": "turn_end",
         # These fire beside the general events. Only those for MCP add something: the server's name.
         "beforeShellExecution": "before",
         "afterShellExecution": "after",
@@ -40,6 +44,10 @@ class Cursor(CodingAgent):
     def no_objection(self) -> Json:
         """With `failClosed`, Cursor takes silence for a failure of the hook."""
         return {"permission": "allow"}
+
+    def with_turn_end(self, report: HookReport, payload: Json) -> HookReport:
+        status = payload.get("status")
+        return replace(report, stage="idle" if status == "aborted" else "turn_end", has_failed=status == "error")
 
     def cwd_of(self, payload: Json) -> str | None:
         roots = payload.get("workspace_roots")

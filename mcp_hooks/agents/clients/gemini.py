@@ -7,6 +7,7 @@ from dataclasses import replace
 from mcp_hooks._util.json import Json
 from mcp_hooks.agents.clients.base import CodingAgent, Ending, as_object, error_text, names_after_server, text_at
 from mcp_hooks.agents.reports import HookReport
+from mcp_hooks.events.models import InputReason
 from mcp_hooks.rules.conditions.path_spellings import DRIVE, without_mention
 
 # Gemini puts these lines after a command's output, so the pattern holds only at the end of the text.
@@ -26,7 +27,9 @@ class Gemini(CodingAgent):
         "AfterTool": "after",
         "SessionStart": "start",
         "SessionEnd": "end",
-        "AfterAgent": "idle",
+        "BeforeAgent": "turn_start",
+        "AfterAgent": "turn_end",
+        "Notification": "question",
     }
     hears_after_tools = True
     tools = {
@@ -38,6 +41,17 @@ class Gemini(CodingAgent):
 
     def objection(self, decision: str, reason: str) -> Json:
         return {"decision": decision, "reason": reason}
+
+    def with_turn_end(self, report: HookReport, payload: Json) -> HookReport:
+        return replace(report, words=text_at(payload, "prompt_response"))
+
+    def with_notification(self, report: HookReport, payload: Json) -> HookReport:
+        if payload.get("notification_type") != "ToolPermission":
+            return replace(report, stage="other")
+        details = payload.get("details")
+        words = text_at(details, "command", "filePath") or text_at(payload, "message")
+        reasons: dict[str | None, InputReason] = {"ask_user": "question", "exit_plan_mode": "plan"}
+        return replace(report, asks=reasons.get(text_at(details, "type"), "permission"), words=words)
 
     def mcp_names_of(self, tool: str, payload: Json) -> tuple[str, ...]:
         """A long name is shortened in the middle, so only `mcp_context` is sure to have the real one."""

@@ -8,10 +8,16 @@ from mcp_hooks.agents.clients.github_hooks import GitHubAgent, is_from_vscode
 
 
 class VsCode(GitHubAgent):
-    """VS Code. It has no event for a failure or for a session's end: `Stop` only ends one turn."""
+    """VS Code. It has no event for a failure, for a prompt or for a session's end."""
 
     name = "vscode"
-    events = {"PreToolUse": "before", "PostToolUse": "after", "SessionStart": "start"}
+    events = {
+        "PreToolUse": "before",
+        "PostToolUse": "after",
+        "SessionStart": "start",
+        "UserPromptSubmit": "turn_start",
+        "Stop": "turn_end",
+    }
     tools = {
         "shell": ("run_in_terminal", "send_to_terminal", "create_and_run_task"),
         "read": (

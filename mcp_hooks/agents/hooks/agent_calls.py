@@ -15,7 +15,9 @@ from mcp_hooks.agents.hooks.conversation_projects import ConversationProjects
 from mcp_hooks.agents.hooks.firings import Firing
 from mcp_hooks.agents.hooks.handoffs import HookHandoffs
 from mcp_hooks.agents.hooks.news import News
+from mcp_hooks.agents.hooks.prompts import Prompts
 from mcp_hooks.agents.hooks.routes import route_of
+from mcp_hooks.agents.hooks.turns import Turns
 from mcp_hooks.agents.reports import HookAnswer, HookReport
 from mcp_hooks.calls import private_arguments
 from mcp_hooks.calls.call import Call, HookHandoff
@@ -57,6 +59,9 @@ class AgentCalls:
         conversations: Conversations,
         history: ConversationHistory,
         handoffs: HookHandoffs,
+        rows: AgentCallRows,
+        turns: Turns,
+        prompts: Prompts,
         news: News,
     ) -> None:
         self._config = config
@@ -68,7 +73,9 @@ class AgentCalls:
         self._history = history
         self._handoffs = handoffs
         self._news = news
-        self._rows = AgentCallRows(database)
+        self._rows = rows
+        self._turns = turns
+        self._prompts = prompts
         self._projects = ConversationProjects(database)
 
     def take_over(self, other: "AgentCalls") -> None:
@@ -88,20 +95,7 @@ class AgentCalls:
             async with asyncio.timeout(seconds - min(0.1, seconds / 10)):
                 call = await self._call_from(report, caller, is_local)
                 current_caller.set(call.caller)
-                if report.stage == "idle":
-                    return (
-                        await self._news.at_end_of_turn(report, call, report.waiter) if report.waiter else _NO_OBJECTION
-                    )
-                self._news.note_activity(call)
-                if report.stage == "before":
-                    return await self._before(report, call, deadline)
-                await (self._after(report, call) if report.stage == "after" else self._record_edge(report, call))
-                with suppress(StoreError):  # The events stay in the queue, and a subscription lapses by itself.
-                    if report.stage == "end":
-                        await self._news.at_end(call)
-                    elif report.stage == "after":
-                        return await self._news.after_tool(report, call)
-                return _NO_OBJECTION
+                return await self._answer(report, call, deadline)
         except TimeoutError:
             failure = _TOO_SLOW
         except StoreError as error:
@@ -112,9 +106,31 @@ class AgentCalls:
             failure = _FAILED
         finally:
             current_caller.reset(token)
-        if report.waiter and report.waiter.can_wait:
+        if report.hook and report.hook.can_wait:
             return HookAnswer("again")
         return failure if report.stage == "before" else _NO_OBJECTION
+
+    async def _answer(self, report: HookReport, call: Call, deadline: float) -> HookAnswer:
+        if report.stage == "question":
+            return await self._prompts.answer(report, call)
+        if report.stage == "before":
+            await self._turns.note(replace(report, asks=None, words=None), call)
+            answer = await self._before(report, call, deadline)
+            if report.asks and answer == _NO_OBJECTION:
+                await self._turns.note(report, call)
+            return answer
+        ran = await self._after(report, call) if report.stage == "after" else None
+        if report.stage in ("start", "end"):
+            await self._record_edge(report, call)
+        has_moved = await self._turns.note(report, call)
+        with suppress(StoreError):  # The events stay in the queue, and a subscription or a request lapses by itself.
+            if ran or (has_moved and report.stage != "start"):
+                await self._prompts.withdraw(call.caller.name, call.conversation, ran)
+            if report.stage == "end":
+                await self._news.at_end(call)
+            elif report.stage == "after":
+                return await self._news.after_tool(report, call)
+        return await self._news.at_end_of_turn(report, call) if report.stage == "turn_end" else _NO_OBJECTION
 
     async def _call_from(self, report: HookReport, caller: Caller, is_local: bool) -> Call:
         conversation = await self._conversations.of_agent(caller, report.client, report.session_id)
@@ -182,7 +198,8 @@ class AgentCalls:
             leave_handoff = partial(self._handoffs.leave, call=call, names=call.route.other_names, handoff=handoff)
         await self._rows.update(call, decide, leave_handoff)
 
-    async def _after(self, report: HookReport, call: Call) -> None:
+    async def _after(self, report: HookReport, call: Call) -> Call:
+        """Returns the call under the id that it had before it ran."""
         firing = Firing.of(report, call, self._vault)
         row = (await self._rows.match(firing, call, partial(firings.leave, firing, call))).before
         outcome = (
@@ -190,9 +207,11 @@ class AgentCalls:
         )
         if row is None:
             await self._lifecycle.record_unchecked(call, outcome)
-        elif row.state == "running":
-            joined = replace(call, id=row.id, started_at=row.started_at)
+            return call
+        joined = replace(call, id=row.id, started_at=row.started_at)
+        if row.state == "running":
             await self._lifecycle.finish(joined, GateResult(**row.admission), outcome)
+        return joined
 
     async def _record_edge(self, report: HookReport, call: Call) -> None:
         """Record a conversation's start or end. A resumed session starts again, so only a quick echo is dropped."""

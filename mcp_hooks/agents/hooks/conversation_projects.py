@@ -20,14 +20,14 @@ class ConversationProjects:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known: OrderedDict[str, tuple[str, float]] = OrderedDict()
+        self._known: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
         """For each conversation, its project and when that was last saved, with the longest unused first."""
 
     async def of(self, caller: str, conversation: str | None, cwd: str | None) -> str:
         """`conversation` is None if the client names no session, and then each call's own folder counts."""
         if conversation is None:
             return project_of(cwd) if cwd else UNKNOWN
-        key = f"{caller}\n{conversation}"
+        key = caller, conversation
         try:
             project, saved_at = self._known.get(key) or (
                 await self._stored(key) or (cwd and project_of(cwd)),
@@ -39,7 +39,7 @@ class ConversationProjects:
             return UNKNOWN
         if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
             with suppress(StoreError):  # The conversation's next hook tries again.
-                save = partial(conversations.begin_in, conversation=key, project=project)
+                save = partial(conversations.begin_in, caller=caller, conversation=conversation, project=project)
                 project, saved_at = await self._database.write(save, wait=0.1, lock=None), time.monotonic()
         self._known[key] = project, saved_at
         self._known.move_to_end(key)
@@ -47,5 +47,6 @@ class ConversationProjects:
             self._known.popitem(last=False)
         return project
 
-    async def _stored(self, key: str) -> str | None:
-        return await self._database.read(partial(conversations.project_of, conversation=key), needs_log=False)
+    async def _stored(self, key: tuple[str, str]) -> str | None:
+        row = await self._database.read(lambda tx: conversations.get(tx, *key), needs_log=False)
+        return row.project if row else None

@@ -43,6 +43,11 @@ def remove(document: Document, client: str, layout: HookLayout, original: dict[s
             document.remove(["version"])
 
 
+def is_complete(document: Document, client: str, layout: HookLayout) -> bool:
+    """False for the hooks of an earlier release, which followed fewer events."""
+    return all(any(_our_places(document, client, layout, event)) for event in layout.others)
+
+
 def installed_words(document: Document, client: str, layout: HookLayout) -> list[str] | None:
     """The command of our hook before a tool. None if the client's settings have none."""
     for place in _our_places(document, client, layout, layout.before[0]):

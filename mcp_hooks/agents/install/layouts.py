@@ -117,8 +117,18 @@ def _claude_code(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=project / ".claude/settings.local.json" if project else user_settings,
         before=("PreToolUse",),
-        others=("PostToolUse", "PostToolUseFailure", "SessionStart", "SessionEnd", "Stop"),
-        longest_seconds={"Stop": 7 * 86400},
+        others=(
+            "PostToolUse",
+            "PostToolUseFailure",
+            "SessionStart",
+            "SessionEnd",
+            "UserPromptSubmit",
+            "Stop",
+            "StopFailure",
+            "PermissionRequest",
+            "Notification",
+        ),
+        longest_seconds={"Stop": 7 * 86400, "PermissionRequest": 86400},
         extras={"Stop": {"asyncRewake": True, "rewakeMessage": "News:", "rewakeSummary": "An event has come"}},
         entry=_claude_code_entry,
         is_nested=True,
@@ -134,11 +144,19 @@ def _codex(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=folder / "hooks.json",
         before=("PreToolUse",),
-        others=("PostToolUse", "SessionStart", "SessionEnd", "Stop"),
+        others=(
+            "PostToolUse",
+            "SessionStart",
+            "SessionEnd",
+            "UserPromptSubmit",
+            "Stop",
+            "Interrupt",
+            "PermissionRequest",
+        ),
         entry=_codex_entry,
         is_nested=True,
         fail_closed={"onFailure": "block"},
-        longest_seconds={"SessionEnd": 3},
+        longest_seconds={"SessionEnd": 3, "Interrupt": 3},
     )
     servers = ServerLayout(file=folder / "config.toml", key="mcp_servers", headers_key="http_headers")
     next_step = "Start Codex and trust the hooks in /hooks: it skips them until you do. Then ask it to run a command."
@@ -150,7 +168,7 @@ def _gemini(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=file,
         before=("BeforeTool",),
-        others=("AfterTool", "SessionStart", "SessionEnd", "AfterAgent"),
+        others=("AfterTool", "SessionStart", "SessionEnd", "BeforeAgent", "AfterAgent", "Notification"),
         entry=lambda words, seconds: _command_entry(words, seconds * 1000),
         is_nested=True,
     )
@@ -163,7 +181,7 @@ def _cursor(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=folder / "hooks.json",
         before=("preToolUse", "beforeMCPExecution"),  # Only the second names an MCP tool's server.
-        others=("postToolUse", "postToolUseFailure", "sessionStart", "sessionEnd"),
+        others=("postToolUse", "postToolUseFailure", "sessionStart", "sessionEnd", "beforeSubmitPrompt", "stop"),
         entry=lambda words, seconds: {"command": _line(words), "timeout": seconds},
         has_version=True,
         fail_closed={"failClosed": True},
@@ -177,7 +195,15 @@ def _copilot(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=folder / "hooks/mcp-hooks.json",
         before=("preToolUse",),
-        others=("postToolUse", "postToolUseFailure", "sessionStart", "sessionEnd"),
+        others=(
+            "postToolUse",
+            "postToolUseFailure",
+            "sessionStart",
+            "sessionEnd",
+            "userPromptSubmitted",
+            "agentStop",
+            "notification",
+        ),
         entry=_copilot_entry,
         has_version=True,
     )
@@ -190,7 +216,7 @@ def _vscode(project: Path | None) -> Layout:
     hooks = HookLayout(
         file=(project / ".github" if project else Path.home() / ".copilot") / "hooks/mcp-hooks-vscode.json",
         before=("PreToolUse",),
-        others=("PostToolUse", "SessionStart"),
+        others=("PostToolUse", "SessionStart", "UserPromptSubmit", "Stop"),
         entry=_command_entry,
     )
     folder = project / ".vscode" if project else _application_folder("Code") / "User"

@@ -152,7 +152,21 @@ class WebhookEntry(Options):
     secret: Text | list[Text] | None = Field(default=None, description="A list, newest first, is for rotation.")
     headers: Headers = Field(default={}, description="Sent with every delivery.")
     template: Any = Field(default=None, description="The body for the `template` format: JSON with `{{placeholders}}`.")
+    approve: bool = Field(default=False, description="For the `ntfy` format: Approve and Deny buttons.")
+    wait_seconds: Seconds | None = Field(
+        default=None, description="A question that is settled within this time is not sent, nor a shorter turn's end."
+    )
     disabled: bool = False
+
+    @model_validator(mode="after")
+    def _buttons_need_ntfy(self) -> Self:
+        if self.approve and self.format != "ntfy":
+            raise ValueError('approve needs "format": "ntfy"')
+        if self.approve and not self.to_filter().wants_type("approval_requested"):
+            raise ValueError("approve needs approval_requested among the events")
+        if self.format == "ntfy" and self.wait_seconds is None:
+            self.wait_seconds = 0
+        return self
 
 
 class Source(StrictBlock):

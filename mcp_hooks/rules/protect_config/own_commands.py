@@ -20,6 +20,7 @@ _HARMLESS = {("check",), ("emit",), ("rules", "test"), ("rules", "packs"), ("too
 _READING_THE_LOG = {
     ("events",),
     ("calls",),
+    ("conversations",),
     ("status",),
     ("rules", "replay"),
     ("approvals", "list"),

@@ -12,8 +12,9 @@ from platformdirs import user_state_path
 
 from mcp_hooks import shell
 from mcp_hooks.calls.call import Call
-from mcp_hooks.calls.decision import OWN_FILES_RULE, Decision
+from mcp_hooks.calls.decision import Decision
 from mcp_hooks.config import Config, LiveConfig
+from mcp_hooks.events.models import OWN_FILES_RULE
 from mcp_hooks.rules.conditions.bulk import FROM_TEXTS, Bulk, texts_in
 from mcp_hooks.rules.conditions.links import follow
 from mcp_hooks.rules.conditions.path_spellings import loosely

@@ -20,12 +20,6 @@ UPDATE subscriptions SET every_project = 1 WHERE kind <> 'config';
 ALTER TABLE memories ADD COLUMN owner TEXT;            -- NULL unless the memory is private
 ALTER TABLE memories ADD COLUMN project TEXT;
 
-CREATE TABLE conversation_projects (      -- where each conversation that an agent's hook reports began
-    conversation TEXT PRIMARY KEY,
-    project TEXT NOT NULL,
-    seen_at DOUBLE PRECISION NOT NULL
-);
-
 CREATE TABLE pending_matches (            -- events that have yet to be matched with some subscriptions of one owner
     id INTEGER PRIMARY KEY AUTOINCREMENT,  -- if sqlite
     id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,  -- if postgres

@@ -1,10 +1,14 @@
 """Requests for a person's approval."""
 
+import json
 from dataclasses import dataclass, replace
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import StoreError
 from mcp_hooks.store.engine.database import Tx
+
+PROMPT = "the client's prompt"
+"""The `waiter` of a request that stands for a prompt which a coding agent shows by itself."""
 
 
 @dataclass
@@ -37,6 +41,15 @@ class Approval:
     ran_before_at: float | None = None
     grant_scope: str | None = None
     grant_id: str | None = None
+
+    @property
+    def is_prompt(self) -> bool:
+        return self.waiter == PROMPT
+
+    @property
+    def call_id(self) -> str | None:
+        call_id: str | None = json.loads(self.context).get("call_id")
+        return call_id
 
 
 def _revised(tx: Tx, approval: Approval) -> Approval:
@@ -102,6 +115,15 @@ def open_for(tx: Tx, digest: str) -> Approval | None:
 
 def open_in_scope(tx: Tx, grant_scope: str) -> list[Approval]:
     return _select(tx, open_in_scope=grant_scope)
+
+
+def open_in_conversation(tx: Tx, caller: str, conversation: str) -> list[Approval]:
+    """The requests that are pending, or approved and not used yet."""
+    return [
+        each
+        for each in _select(tx, open_of=caller)
+        if each.status != "denied" and json.loads(each.context).get("conversation_id") == conversation
+    ]
 
 
 def starting_with(tx: Tx, prefix: str) -> list[Approval]:

@@ -30,6 +30,7 @@ SELECT * FROM approvals WHERE 1 = 1
     AND substr(id, 1, length(:prefix)) = :prefix  -- if prefix
     AND digest IS NOT NULL AND expires_at <= :lapsed_by  -- if lapsed_by
     AND digest IS NOT NULL AND expires_at > :pending_at AND status = 'pending'  -- if pending_at
+    AND digest IS NOT NULL AND owner = :open_of  -- if open_of
     AND digest IS NOT NULL AND grant_scope = :open_in_scope  -- if open_in_scope
     AND (status <> 'pending' OR expires_at <= :settled_by)  -- if settled_by
     AND (requested_at, id) < (:before_time, :before_id)  -- if before_id

@@ -1,9 +1,88 @@
-"""What is known of conversations: their projects, the tools that ran in them, and the ids of sessionless ones."""
+"""What is known of conversations: their projects and states, the tools that ran in them, and their processes."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Literal
 
-from mcp_hooks._util import times
-from mcp_hooks.store.engine.database import Tx, storable
+from mcp_hooks._util import liveness, times
+from mcp_hooks.store.engine.database import Row, Tx, storable
+
+State = Literal["working", "waiting", "idle", "ended"]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a coding agent's hooks have said of its current or last turn."""
+
+    started_at: float | None = None
+    """None between turns."""
+    ended_at: float = 0
+    awaits_subagents: bool = False
+    """Whether the main agent has stopped, and goes on when its subagents report."""
+    asker: str | None = None
+    """The subagent that asked the open question, if it was one."""
+    asked_about: str | None = None
+    """The tool that the open question is about, if the client named it."""
+    words: str | None = None
+    """The open question, or the agent's last words. They are redacted."""
+    has_failed: bool = False
+    status_file: str | None = None
+    """Where the client itself notes whether it is busy."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those that the command which wakes the client needs."""
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """The stored row of one conversation. Its `state` is None unless an agent's hooks report it."""
+
+    caller: str
+    id: str
+    seen_at: float
+    project: str | None = None
+    client: str | None = None
+    process: str | None = None
+    calls: int = 0
+    last_call_seq: int | None = None
+    state: State | None = None
+    since: float | None = None
+    turn: Turn = field(default_factory=Turn)
+
+
+def get(tx: Tx, caller: str, conversation: str) -> Conversation | None:
+    return next(iter(_select(tx, caller=caller, id=conversation)), None)
+
+
+def latest(tx: Tx, limit: int, *, prefix: str | None = None, caller: str | None = None) -> list[Conversation]:
+    return _select(tx, limit=limit, prefix=prefix, caller=caller)
+
+
+def on_this_machine(tx: Tx, states: list[State]) -> list[Conversation]:
+    return _select(tx, states=states, machine=f"{liveness.this_machine()} ")
+
+
+def _select(tx: Tx, **conditions: object) -> list[Conversation]:
+    rows = tx.rows("select_conversations", **conditions)
+    return [Conversation(turn=Turn(**json.loads(row.pop("turn"))), **row) for row in rows]
+
+
+def save_state(tx: Tx, conversation: Conversation) -> None:
+    """Store what the hooks have reported. The project and the count of calls stay as they are."""
+    tx.run("save_conversation_state", **vars(conversation) | {"turn": json.dumps(asdict(conversation.turn))})
+
+
+def add_calls(tx: Tx, additions: Sequence[Row]) -> None:
+    """Each addition counts some new calls of one conversation, and describes it in case it is new."""
+    tx.run_each("add_conversation_calls", additions)
+
+
+def add_process(tx: Tx, session_id: str, process: str) -> None:
+    tx.run("insert_process", session_id=session_id, process=process, now=times.now())
+
+
+def processes(tx: Tx, session_ids: list[str]) -> dict[str, str]:
+    return dict(tx.tuples("select_processes", session_ids=session_ids)) if session_ids else {}
 
 
 def add_tools(tx: Tx, runs: Iterable[tuple[str, str]]) -> None:
@@ -23,17 +102,11 @@ def continue_sessionless(tx: Tx, key: str, new_id: str, silence_seconds: float) 
     return str(tx.value("continue_sessionless", key=key, id=new_id, now=now, silent_since=now - silence_seconds))
 
 
-def project_of(tx: Tx, conversation: str) -> str | None:
-    project: str | None = tx.value("select_conversation_project", conversation=conversation)
-    return project
-
-
-def begin_in(tx: Tx, conversation: str, project: str) -> str:
+def begin_in(tx: Tx, caller: str, conversation: str, project: str) -> str:
     """Mark the conversation as active, and return its project. `project` is stored only if it has none yet."""
-    return str(tx.value("save_conversation_project", conversation=conversation, project=project, now=times.now()))
+    return str(tx.value("save_conversation_project", caller=caller, id=conversation, project=project, now=times.now()))
 
 
 def prune(tx: Tx, before: float) -> None:
-    tx.run("prune_conversation_projects", before=before)
-    tx.run("prune_conversation_tools", before=before)
-    tx.run("prune_sessionless", before=before)
+    for statement in ("prune_conversations", "prune_conversation_tools", "prune_sessionless", "prune_processes"):
+        tx.run(statement, before=before)

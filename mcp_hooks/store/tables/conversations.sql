@@ -17,13 +17,47 @@ RETURNING id
 -- name: prune_sessionless
 DELETE FROM sessionless_conversations WHERE last_call_at < :before
 
--- name: select_conversation_project
-SELECT project FROM conversation_projects WHERE conversation = :conversation
-
 -- name: save_conversation_project
-INSERT INTO conversation_projects (conversation, project, seen_at) VALUES (:conversation, :project, :now)
-ON CONFLICT (conversation) DO UPDATE SET seen_at = excluded.seen_at
+INSERT INTO conversations AS known (caller, id, project, seen_at) VALUES (:caller, :id, :project, :now)
+ON CONFLICT (caller, id) DO UPDATE SET project = COALESCE(known.project, excluded.project), seen_at = :now
 RETURNING project
 
--- name: prune_conversation_projects
-DELETE FROM conversation_projects WHERE seen_at < :before
+-- name: save_conversation_state
+INSERT INTO conversations (caller, id, client, seen_at, process, state, since, turn)
+VALUES (:caller, :id, :client, :seen_at, :process, :state, :since, :turn)
+ON CONFLICT (caller, id) DO UPDATE
+SET client = excluded.client, seen_at = excluded.seen_at, process = excluded.process, state = excluded.state,
+    since = excluded.since, turn = excluded.turn
+
+-- name: add_conversation_calls
+INSERT INTO conversations AS known (caller, id, project, client, seen_at, process, calls, last_call_seq)
+VALUES (
+    :caller, :id, :project, :client, :seen_at, (SELECT process FROM processes WHERE session_id = :session_id), :calls,
+    :last_call_seq
+)
+ON CONFLICT (caller, id) DO UPDATE
+SET project = COALESCE(known.project, excluded.project), client = COALESCE(known.client, excluded.client),
+    seen_at = CASE WHEN excluded.seen_at > known.seen_at THEN excluded.seen_at ELSE known.seen_at END,
+    process = COALESCE(known.process, excluded.process), calls = known.calls + excluded.calls,
+    last_call_seq = excluded.last_call_seq
+
+-- name: select_conversations
+SELECT * FROM conversations WHERE 1 = 1
+    AND caller = :caller  -- if caller
+    AND id = :id  -- if id
+    AND substr(id, 1, length(:prefix)) = :prefix  -- if prefix
+    AND state IN :states AND substr(process, 1, length(:machine)) = :machine  -- if states
+ORDER BY seen_at DESC LIMIT :limit  -- if limit
+
+-- name: prune_conversations
+DELETE FROM conversations WHERE seen_at < :before
+
+-- name: insert_process
+INSERT INTO processes (session_id, process, started_at) VALUES (:session_id, :process, :now)
+ON CONFLICT (session_id) DO NOTHING
+
+-- name: select_processes
+SELECT session_id, process FROM processes WHERE session_id IN :session_ids
+
+-- name: prune_processes
+DELETE FROM processes WHERE started_at < :before

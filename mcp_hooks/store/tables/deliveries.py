@@ -1,7 +1,8 @@
 """The record of deliveries: what was sent to whom, and how each attempt went."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mcp_hooks._util import times
 from mcp_hooks.events.callers import OPERATOR, Caller
@@ -9,9 +10,16 @@ from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Row, Tx
 from mcp_hooks.store.tables import log, subscriptions
 
-STATUSES = ("pending", "ack", "dead", "failed")
+STATUSES = ("pending", "ack", "dead", "failed", "skipped")
 _EVENT_COLUMNS = 7
 _ENDED = "ended: the subscription ended before this was sent"
+
+
+class Codes(NamedTuple):
+    """What the buttons of one message post. Only their hashes are stored."""
+
+    approve: str
+    deny: str
 
 
 @dataclass(slots=True)
@@ -31,6 +39,8 @@ class Delivery:
     last_error: str | None
     first_failed_at: float | None
     last_failed_at: float | None
+    codes: Codes | None = field(default=None, repr=False)
+    """Set when a request is leased for a subscriber with `approve`."""
 
 
 def by_ids(tx: Tx, ids: list[int]) -> list[Delivery]:

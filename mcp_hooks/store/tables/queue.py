@@ -145,6 +145,16 @@ def put_back(tx: Tx, worker: str, ids: list[int]) -> None:
     tx.run("put_back", worker=worker, ids=ids)
 
 
+def put_off(tx: Tx, leased: Delivery, until: float) -> None:
+    tx.run("put_off", id=leased.id, until=until)
+
+
+def skip(tx: Tx, leased: Delivery, reason: str) -> None:
+    """End a delivery that is no longer worth sending. It is not a failure."""
+    skipped = tx.run("skip", id=leased.id, reason=f"skipped: {reason}")
+    subscriptions.adjust_counts(tx, leased.subscription_id, pending=-skipped)
+
+
 def lease_chosen(tx: Tx, worker: str, delivery_id: int) -> list[Delivery]:
     return _lease(tx, "lease_chosen", worker, 0, id=delivery_id)
 

@@ -61,6 +61,12 @@ RETURNING id
 -- name: put_back
 UPDATE deliveries SET due_at = waiting_since, leased_by = NULL WHERE id IN :ids AND leased_by = :worker
 
+-- name: put_off
+UPDATE deliveries SET due_at = :until, leased_by = NULL WHERE id = :id
+
+-- name: skip
+UPDATE deliveries SET status = 'skipped', leased_by = NULL, last_error = :reason WHERE id = :id AND status = 'pending'
+
 -- name: lease_for_event
 UPDATE deliveries SET leased_by = :worker, due_at = :lease_end WHERE event_seq = :event_seq RETURNING id
 

@@ -33,3 +33,9 @@ def spend(tx: Tx, digest: str, seconds: float) -> bool:
 
 def is_spent(tx: Tx, digest: str) -> bool:
     return tx.row("select_spent_key", digest=digest) is not None
+
+
+def hold(tx: Tx, digest: str, holder: str, seconds: float) -> bool:
+    """Take or renew a lease on a key. Returns False while another holder has it."""
+    now = times.now()
+    return bool(tx.run("hold_key", digest=digest, holder=holder, now=now, expires_at=now + seconds))

@@ -16,3 +16,9 @@ ON CONFLICT (digest) DO NOTHING
 
 -- name: select_spent_key
 SELECT digest FROM tickets WHERE digest = :digest
+
+-- name: hold_key
+INSERT INTO tickets AS held (digest, call_id, started_at, expires_at, admission)
+VALUES (:digest, :holder, :now, :expires_at, '{}')
+ON CONFLICT (digest) DO UPDATE SET call_id = excluded.call_id, expires_at = excluded.expires_at
+WHERE held.call_id = excluded.call_id OR held.expires_at <= :now

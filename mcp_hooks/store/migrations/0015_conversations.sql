@@ -1,0 +1,36 @@
+CREATE TABLE conversations (
+    caller TEXT NOT NULL,
+    id TEXT NOT NULL,
+    project TEXT,                         -- where it began
+    client TEXT,
+    seen_at DOUBLE PRECISION NOT NULL,
+    process TEXT,                         -- the process with which it ends, as `_util/liveness.py` names it
+    -- These two are derived from the log, like the table `calls`.
+    calls BIGINT NOT NULL DEFAULT 0,
+    last_call_seq BIGINT,
+    -- The rest is what a coding agent's hooks have reported.
+    state TEXT,                           -- working, waiting, idle or ended
+    since DOUBLE PRECISION,
+    turn TEXT NOT NULL DEFAULT '{}',      -- JSON: see `conversations.Turn`
+    PRIMARY KEY (caller, id)
+);
+CREATE INDEX conversations_by_time ON conversations (seen_at);
+CREATE INDEX conversations_by_state ON conversations (state);
+
+-- `0015_conversations.py` adds their projects and clients.
+INSERT INTO conversations (caller, id, seen_at, calls, last_call_seq)
+SELECT caller, conversation_id, MAX(started_at), COUNT(*), MAX(seq) FROM calls GROUP BY caller, conversation_id;
+
+CREATE TABLE processes (                  -- our own processes that take calls
+    session_id TEXT PRIMARY KEY,
+    process TEXT NOT NULL,
+    started_at DOUBLE PRECISION NOT NULL
+);
+
+CREATE TABLE shown_questions (            -- the questions on a phone, until they are cleared from it
+    delivery_id BIGINT PRIMARY KEY,
+    subscription_id TEXT NOT NULL,
+    shown_at DOUBLE PRECISION NOT NULL,
+    approve_hash TEXT,                    -- SHA-256 of each button's code. NULL without buttons, or after a press
+    deny_hash TEXT
+);
