@@ -107,7 +107,7 @@ LISTINGS = {
     "replay since a time": lambda hooks: hooks.deliveries.replay(OPERATOR, "audit", since="2020-01-01T00:00:00Z"),
     "dead letters": lambda hooks: hooks.deliveries.dead_letters(OPERATOR),
     "approvals": lambda hooks: hooks.approvals.pending(),
-    "the overview's chart": lambda hooks: hooks.history.activity(24, 1),
+    "the overview's chart": lambda hooks: hooks.history.activity([time.time() - 86400]),
     "the backlog's age": lambda hooks: hooks.history.backlog_ages(),
 }
 

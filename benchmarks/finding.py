@@ -2,23 +2,28 @@
 
 import os
 import random
+import re
 import time
 import uuid
 from statistics import median
 
+import httpx2
+
 from benchmarks.bench import report
 from mcp_hooks._util.json import to_json
+from mcp_hooks.approvals.requests import ApprovalSubject
+from mcp_hooks.events.callers import Caller
 
 EVENTS = int(os.environ.get("BENCHMARK_EVENTS", "1000000"))
 SECONDS_APART = 0.5
 RARE = "C:\\Users\\Жанна\\отчёт.txt"
 VERBS = ["Summarise", "List", "Compare", "Archive", "Check", "Export", "Count"]
 PLACES = ["northern", "southern", "eastern", "western", "central"]
-COLUMNS = "seq, id, type, time, logged_at, owner, tool, data"
+COLUMNS = "seq, id, type, time, logged_at, owner, project, tool, data"
 
 
 def made_up_log(began):
-    """Rows of the events table: calls of 4 callers and 20 tools, of which 1% are denied and 2% fail."""
+    """The events of calls of 4 callers and 20 tools, 100 to a conversation, of which 1% are denied and 2% fail."""
     chance = random.Random(1)
 
     def new_id():
@@ -31,13 +36,16 @@ def made_up_log(began):
         caller, tool, luck = f"caller_{chance.randrange(4)}", f"tool_{chance.randrange(20)}", chance.random()
         text = f"{chance.choice(VERBS)} order {chance.randrange(10**6)} for the {chance.choice(PLACES)} warehouse."
         common = {"tool": tool, "conversation_id": conversations[caller], "call_id": new_id(), "session_id": session}
+        # One project has half of the conversations, and one has only the very first.
+        project = "/code/first" if number < 400 else f"/code/project_{max(0, number // 400 % 20 - 10)}"
+        common |= {"project": project, "agent_id": "codex" if caller == "caller_0" else "claude-code"}
         request = common | {"source": "proxied", "arguments": {"text": RARE if number == 100 else text, "limit": 20}}
         outcome = common | {"decision": "denied" if luck < 0.01 else "allowed", "rule": "default", "duration_ms": 12}
         outcome |= {"is_error": True, "error": "It did not work."} if luck < 0.03 else {"is_error": False}
         ending = "tool_error" if luck < 0.01 else "tool_result"
         for seq, kind, data in ((2 * number + 1, "tool_call", request), (2 * number + 2, ending, outcome)):
             moment = began + seq * SECONDS_APART
-            yield seq, new_id(), kind, moment, moment, caller, tool, to_json(data)
+            yield seq, new_id(), kind, moment, moment, caller, project, tool, to_json(data)
 
 
 def load(tx, engine, began):
@@ -45,7 +53,7 @@ def load(tx, engine, began):
     cursor = tx._cursor  # noqa: SLF001 The store itself has no use for a bulk load.
     if engine == "sqlite":
         tx.run_sql("PRAGMA cache_size = -200000")
-        cursor.executemany(f"INSERT INTO events ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", made_up_log(began))
+        cursor.executemany(f"INSERT INTO events ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", made_up_log(began))
     else:
         with cursor.copy(f"COPY events ({COLUMNS}) FROM STDIN") as copy:
             for row in made_up_log(began):
@@ -98,7 +106,8 @@ async def timed(ask):
 
 async def calls_and_text(bench):
     began = time.time() - EVENTS * SECONDS_APART - 1
-    async with bench.project().hooks(deliver=False) as hooks:
+    project = bench.project()
+    async with project.hooks(deliver=False) as hooks:
         engine = hooks.database.engine
         await hooks.database.write(lambda tx: load(tx, engine, began), wait=60)
         start = time.perf_counter()
@@ -112,4 +121,39 @@ async def calls_and_text(bench):
             assert bool(page) == has_answer and (len(page) == 100 or cursor is None), name
             report(name, taken)
         report("one call", (await timed(lambda: hooks.calls.get(old_call["id"])))[1])
-        report("the summary of a week", (await timed(lambda: hooks.calls.summary(168)))[1])
+        await console_pages(project, hooks, old_call)
+
+
+async def console_pages(project, hooks, old_call):
+    """Whole pages over HTTP, as a browser that has logged in gets them."""
+    paths = [
+        *(
+            "",
+            "?range=30d",
+            "conversations",
+            "conversations?cursor=2000",
+            f"conversations/{old_call['conversation_id']}",
+        ),
+        *("calls", "calls?project=project_0", "calls?project=project_3", "calls?project=first", "calls?agent=codex"),
+        *("calls?project=first&failed=1", "calls?project=project_0&q=warehouse", "events", "subscriptions", "dlq"),
+    ]
+    _, counts = await hooks.operations.conversations.list(limit=1)
+    async with project.listening("console", "--port", "0") as server, httpx2.AsyncClient(timeout=60) as browser:
+        await browser.get(re.search(r"http://\S+/login/\w+", server.stderr)[0])
+
+        async def time_page(name, path, **headers):
+            page, taken = await timed(lambda: browser.get(f"{server.url}/console/{path}", headers=headers))
+            page.raise_for_status()
+            report(name, taken)
+
+        for path in paths:
+            await time_page(f"/console/{path[:30]}, with {sum(counts.values()):,} conversations", path)
+        old = "\n".join(f"    total += price_of(item_{number})" for number in range(3000))
+        edits = [{"old_string": old, "new_string": old.replace(f"{number})", "x)")} for number in range(10)]
+        asked = {"caller": Caller("local"), "tool": "Edit", "server": None}
+        ids = [
+            (await hooks.approvals.request(ApprovalSubject(shown_arguments=edit, identity=(edit,), **asked))).id
+            for edit in edits
+        ]
+        await time_page("/console/approvals, with ten edits of 3,000 lines", "approvals")
+        await time_page("its update, every two seconds", "approvals", **{"Shown-Items": " ".join(ids)})

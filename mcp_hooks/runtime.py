@@ -305,6 +305,7 @@ class Runtime:
         start("end lapsed subscriptions", self.backlogs.end_lapsed, lambda: 5)
         start("save what conversations ran", self.conversation_history.save, lambda: 1)
         start("save what agents' hooks reported", self.agent_calls.save, lambda: 1)
+        start("save logouts", self.operations.spent_keys.save, lambda: 1)
         start("save edited subscribers", self._save_subscribers, lambda: 1)
         start("close idle connections", partial(self.connections.close, idle_only=True), lambda: 60)
 

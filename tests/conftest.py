@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.console import page  # noqa: F401 (a fixture)
+from tests.support.console import page, screen  # noqa: F401 (fixtures)
 from tests.support.hooked_agent import daemons  # noqa: F401 (a fixture)
 from tests.support.ntfy import ntfy  # noqa: F401 (a fixture)
 from tests.support.postgres import Postgres

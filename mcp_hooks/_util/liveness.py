@@ -35,6 +35,7 @@ def this_machine() -> str:
     return f"{socket.gethostname()}/{namespace.stat().st_ino if namespace.exists() else ''}"
 
 
+@cache
 def this_process() -> str:
     return str(_running(os.getpid()))
 

@@ -2,7 +2,8 @@
 
 import re
 import time
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from mcp_hooks._util.errors import HooksError
 
@@ -39,21 +40,30 @@ def _ago(text: str) -> float | None:
     return None if seconds is None else now() - seconds
 
 
-def parse_typed_time(text: str, field: str) -> float:
-    """Parse a typed time: `15m`, `2h` or `7d` ago, or a date or time, which is local unless it has a zone."""
+def parse_typed_time(text: str, field: str, zone: tzinfo | None = None) -> float:
+    """Parse a typed time: `15m`, `2h` or `7d` ago, or a date or time. `zone` is by default this machine's."""
     if (moment := _ago(text)) is not None:
         return moment
     try:
-        return datetime.fromisoformat(text.strip().upper()).timestamp()
+        typed = datetime.fromisoformat(text.strip().upper())
+        return typed.replace(tzinfo=typed.tzinfo or zone).timestamp()
     except (ValueError, OverflowError):
         examples = "such as 15m, 2h, 7d, 2026-03-15 or 2026-03-15T14:30:00Z"
         raise HooksError(f"{field} '{text[:60]}' is not a time, {examples}.") from None
 
 
-def parse_typed_end(text: str, field: str) -> float:
-    """An inclusive upper bound. Times are shown in milliseconds, so a whole millisecond means all of it."""
-    moment = parse_typed_time(text, field)
+def parse_typed_end(text: str, field: str, zone: tzinfo | None = None) -> float:
+    """An inclusive upper bound: a date means all of that day, and a whole millisecond all of that millisecond."""
+    with suppress(ValueError, OverflowError):
+        return parse_typed_time(str(date.fromisoformat(text.strip()) + timedelta(days=1)), field, zone) - 0.0000005
+    moment = parse_typed_time(text, field, zone)
     return moment + 0.0009995 if round(moment * 1_000_000) % 1000 == 0 else moment
+
+
+def period_starts(since: float, hours_each: int, zone: tzinfo | None) -> list[float]:
+    """`since`, and then each hour up to now at which a period begins in the zone, as midnight begins a day."""
+    hours = range((int(since // 3600) + 1) * 3600, int(now()) + 1, 3600)
+    return [since, *(hour for hour in hours if datetime.fromtimestamp(hour, zone).hour % hours_each == 0)]
 
 
 def parse_since(text: str) -> float:

@@ -32,3 +32,13 @@ def kept_beginning(beginning: str, longest: int) -> str:
 def with_hash(name: str, identity: str, longest: int = LONGEST) -> str:
     """The name, cut so that a hash of `identity` fits at its end."""
     return f"{name[: longest - _HASH_LENGTH]}_{hashlib.sha256(identity.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def without_clients_prefix(tool: str, server: str | None = None, *, is_mcp: bool = False) -> str:
+    """The name under which an MCP tool's server lists it, from a coding agent's name for it.
+
+    `server` may be the client's name for that server. Without `is_mcp`, only an unmistakable prefix is taken off.
+    """
+    prefixes = [rf"mcp_+{re.escape(server)}__?"] if server and is_mcp else []
+    prefixes += ["mcp__.+?__", "MCP:", *(["mcp_[^_]+_", "[^-]+-"] if is_mcp else [])]
+    return re.sub(rf"\A(?:{'|'.join(prefixes)})(?=.)", "", tool)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mcp_hooks._util import times
+from mcp_hooks._util import liveness, times
 from mcp_hooks._util.errors import HooksError
 from mcp_hooks.approvals.views import step, steps_of
 from mcp_hooks.eventlog.publisher import Publisher
@@ -16,6 +16,7 @@ from mcp_hooks.store.tables import approvals, grants
 from mcp_hooks.store.tables.approvals import Approval
 from mcp_hooks.store.tables.grants import Grant
 
+CONTEXT_IN_EVENTS = ("call_id", "conversation_id", "rule", "reason")
 GRANTED = "granted"
 """The status that only the one call that used an approval sees. Everyone else sees `used`."""
 
@@ -38,7 +39,8 @@ class ApprovalLedger:
 
     def join(self, tx: Tx, approval: Approval, waiter: str | None, waiting_until: float | None) -> Approval:
         """Hand the request to a repeat of its call. An earlier call that still waits can no longer use it."""
-        return _save(tx, approval, "repeated", waiter=waiter, waiting_until=waiting_until)
+        context = json.dumps(json.loads(approval.context) | {"process": liveness.this_process()})
+        return _save(tx, approval, "repeated", waiter=waiter, waiting_until=waiting_until, context=context)
 
     def take(self, tx: Tx, approval: Approval, requesting: RequestingCall) -> Approval:
         """Consume a decision. Each decision applies once, so repeating the call afterwards makes a new request."""
@@ -121,7 +123,7 @@ class ApprovalLedger:
 
         The event has that process's session fields, or this process's if `here` is true. Its `cwd` is the request's.
         """
-        context = json.loads(approval.context)
+        context = {name: value for name, value in json.loads(approval.context).items() if name in CONTEXT_IN_EVENTS}
         context["reason"] = approval.reason or context.get("reason")
         payload = model(
             tool=approval.tool,
@@ -168,7 +170,12 @@ def _decide(tx: Tx, approval: Approval, status: str, action: str, by: str, reaso
 def _save(
     tx: Tx, approval: Approval, action: str, by: str | None = None, why: str | None = None, /, **changes: Any
 ) -> Approval:
-    return approvals.update(tx, replace(approval, steps=_with_step(approval, action, by, why), **changes))
+    changed = replace(approval, steps=_with_step(approval, action, by, why), **changes)
+    if changed.status == "pending":
+        changed.settled_at = changed.expires_at
+    elif changed.status != approval.status and (changed.status != "expired" or approval.status == "pending"):
+        changed.settled_at = min(times.now(), approval.expires_at)
+    return approvals.update(tx, changed)
 
 
 def _with_step(approval: Approval, action: str, by: str | None = None, reason: str | None = None) -> str:

@@ -6,9 +6,9 @@ import uuid
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mcp_hooks._util import times
+from mcp_hooks._util import liveness, times
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.approvals.ledger import ApprovalLedger, RequestingCall
+from mcp_hooks.approvals.ledger import CONTEXT_IN_EVENTS, ApprovalLedger, RequestingCall
 from mcp_hooks.approvals.views import View, grant_view, request_view, status_of, steps_of
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.publisher import Publisher
@@ -21,7 +21,6 @@ from mcp_hooks.store.tables import approvals, grants
 from mcp_hooks.store.tables.approvals import Approval
 from mcp_hooks.store.vault import Vault
 
-_CONTEXT = ("call_id", "conversation_id", "rule", "reason")
 _JUST_RAN_SECONDS = 600
 LONGEST_GRANT_SECONDS = 86400
 
@@ -51,6 +50,8 @@ class ApprovalSubject:
     """The rule's reason for asking."""
     grant_key: tuple[Any, ...] | None = None
     """What tells the tool and the rule from all others. None if no grant may cover the call."""
+    grant_terms: dict[str, Any] | None = None
+    """The same for a person: the `patterns` that a covered call must meet, and its `folder`."""
     waiter: str | None = None
     """Names this wait. Of several identical calls, only the latest one's wait may use the decision."""
     waiting_until: float | None = None
@@ -176,16 +177,25 @@ class Approvals:
         return [request_view(each) for each in await self._database.read(lambda tx: approvals.newest(tx, limit))]
 
     async def history(self, limit: int = 50, cursor: str | None = None) -> tuple[list[View], str | None]:
-        """A page of the requests that are no longer pending, newest first, and the cursor of the next page."""
+        """A page of the requests that are no longer pending, last settled first, and the cursor of the next page."""
         before = _parse_cursor(cursor) if cursor else None
         found = await self._database.read(lambda tx: approvals.settled(tx, limit + 1, before))
         page = found[:limit]
-        following = f"{page[-1].requested_at!r}_{page[-1].id}" if len(found) > limit else None
+        following = f"{page[-1].settled_at!r}_{page[-1].id}" if len(found) > limit else None
         return [request_view(approval) for approval in page], following
 
     async def grants(self) -> list[View]:
         """The grants that are in force."""
         return await self._database.read(lambda tx: [grant_view(each, _find(tx, each.id)) for each in grants.live(tx)])
+
+    async def ways_past(self, scope: str | None) -> tuple[int, int]:
+        """How many grants in force, and how many unused approvals, let calls of this grant scope run."""
+
+        def read(tx: Tx) -> tuple[int, int]:
+            unused = [each for each in approvals.open_in_scope(tx, scope or "") if status_of(each) == "approved"]
+            return len(grants.live(tx, scope)), len(unused)
+
+        return await self._database.read(read) if scope else (0, 0)
 
     async def revoke(self, prefix: str, *, by: str) -> View:
         """End a grant now. A grant has the id of the request whose approval made it."""
@@ -218,6 +228,8 @@ class Approvals:
         approval_id, now, ttl = subject.id, times.now(), subject.ttl_seconds or config.settings.approvals.ttl_seconds
         event = self._requested(subject, approval_id, now + ttl)
         redaction = factory.redactor.for_tool(subject.tool, subject.server).begin(show_lengths=True)
+        for_pages = {"process": liveness.this_process(), "kind": subject.kind, "paths": event.data.get("paths")}
+        for_pages["grant_terms"] = factory.redactor.begin().value(subject.grant_terms)
         approval = Approval(
             id=approval_id,
             digest=digest,
@@ -233,7 +245,7 @@ class Approvals:
             requested_at=now,
             ttl_seconds=ttl,
             expires_at=now + ttl,
-            context=json.dumps({name: event.data.get(name) for name in _CONTEXT}),
+            context=json.dumps({name: event.data.get(name) for name in CONTEXT_IN_EVENTS} | for_pages),
             waiter=subject.waiter,
             waiting_until=subject.waiting_until,
             grant_scope=grant_scope,
@@ -255,7 +267,7 @@ class Approvals:
             expires_at=times.zulu(expires_at),
             approval_url=self.url(approval_id),
             ran_before_at=times.zulu(ran_at) if ran_at else None,
-            **{name: getattr(subject, name) for name in _CONTEXT},
+            **{name: getattr(subject, name) for name in CONTEXT_IN_EVENTS},
         )
         return self._factory.built_in(payload, subject.caller, session=self._factory.session_in(subject.cwd))
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from mcp_hooks._util import times
+from mcp_hooks._util import liveness, times
 from mcp_hooks.store.tables.approvals import Approval
 from mcp_hooks.store.tables.grants import Grant
 
@@ -41,12 +41,15 @@ def request_view(approval: Approval) -> View:
     context, status, steps = json.loads(approval.context), status_of(approval), steps_of(approval)
     if status != approval.status:
         steps.append(step("expired", approval.expires_at))
+    is_waited_for = status in ("pending", "approved") and (approval.waiting_until or 0) > times.now()
     return {
         "id": approval.id,
         "status": status,
         "tool": approval.tool,
         "server": approval.server,
         "arguments": json.loads(approval.arguments),
+        "kind": context.get("kind"),
+        "paths": context.get("paths") or [],
         "caller": approval.owner,
         "agent_id": approval.agent_id,
         "cwd": json.loads(approval.session).get("cwd"),
@@ -61,7 +64,11 @@ def request_view(approval: Approval) -> View:
         "rule": context.get("rule"),
         "rule_reason": context.get("reason"),
         "steps": steps,
-        "is_waiting": status in ("pending", "approved") and (approval.waiting_until or 0) > times.now(),
+        "settled_at": None if status == "pending" else times.rfc3339(approval.settled_at),
+        "is_waiting": is_waited_for and liveness.is_running(context.get("process")) is not False,
+        "is_covered": status != "denied" and approval.grant_id not in (None, approval.id),
+        "grant_scope": approval.grant_scope,
+        "grant_terms": context.get("grant_terms"),
         "is_grantable": status == "pending" and approval.grant_scope is not None,
         "ran_before_at": times.optional(approval.ran_before_at),
         "grant_id": approval.grant_id,
@@ -72,6 +79,7 @@ def grant_view(grant: Grant, origin: Approval) -> View:
     request = request_view(origin)
     return {
         **{name: request[name] for name in ("id", "tool", "server", "caller", "agent_id", "conversation_id", "rule")},
+        **{name: request[name] for name in ("project", "arguments", "grant_scope", "grant_terms")},
         "granted_by": grant.granted_by,
         "granted_at": times.rfc3339(grant.granted_at),
         "expires_at": times.rfc3339(grant.expires_at),

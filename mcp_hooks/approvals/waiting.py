@@ -7,6 +7,7 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError, StoreError
+from mcp_hooks._util.json import to_json
 from mcp_hooks._util.logs import log
 from mcp_hooks.approvals.ledger import GRANTED
 from mcp_hooks.approvals.requests import TAKEN_OVER, Approvals, ApprovalSubject
@@ -17,6 +18,7 @@ from mcp_hooks.calls.outcomes import AskedForInput, Denied, Refusal, StillWaitin
 from mcp_hooks.calls.recorder import described, shown_name
 from mcp_hooks.calls.steps import Wait, WaitingClient
 from mcp_hooks.config import Config, LiveConfig
+from mcp_hooks.events.headlines import one_line
 from mcp_hooks.rules.conditions.values import Fields
 from mcp_hooks.rules.gate import Gate
 from mcp_hooks.rules.matching import patterns_met
@@ -122,15 +124,15 @@ class ApprovalWait:
             conversation_id=call.conversation,
             rule=wait.decision.rule,
             reason=wait.decision.reason,
-            grant_key=self._grant_key(call, wait.decision),
+            **self._grant_fields(call, wait.decision),
             waiter=wait.id,
             waiting_until=times.now() + deadline - time.monotonic(),
         )
 
-    def _grant_key(self, call: Call, decision: Decision) -> tuple[Any, ...] | None:
+    def _grant_fields(self, call: Call, decision: Decision) -> dict[str, Any]:
         """What two calls must have in common for one's grant to cover the other."""
         if not decision.is_plain:
-            return None
+            return {}
         # A name is not enough: after an edit, `rules[2]` may be another rule, and a named rule may ask about more.
         rules = [rule.written for rule in self._gate.rules.rules if rule.name == decision.rule]
         written = [rule.model_dump_json() for rule in rules]
@@ -138,7 +140,10 @@ class ApprovalWait:
         patterns = [met for rule in rules for met in patterns_met(rule.match, Fields(call))]
         project = [call.cwd] if call.route.source == "agent" else []
         route = call.route
-        return route.source, route.server, route.name_at_server, call.tool, decision.rule, *written, *project, *patterns
+        key = route.source, route.server, route.name_at_server, call.tool, decision.rule, *written, *project, *patterns
+        single = [each for rule in rules for each in rule.match.items() if each[0] not in dict(patterns)]
+        shown = [_in_words(field, pattern) for field, pattern in (*single, *patterns) if field != "kind"]
+        return {"grant_key": key, "grant_terms": {"patterns": shown, "folder": call.cwd if project else None}}
 
     async def _request(self, subject: ApprovalSubject) -> Approval:
         config, approval = self._config.current, await self._approvals.request(subject)
@@ -175,3 +180,11 @@ class ApprovalWait:
             f"request {short} (`mcp-hooks approvals approve {short}`{where}{f', or at {url}' if url else ''}), then "
             f"repeat this call with exactly the same arguments.{why}"
         )
+
+
+def _in_words(field: str, pattern: Any) -> str:
+    while isinstance(pattern, dict | list) and len(pattern) == 1 and "not" not in pattern:
+        [pattern] = pattern.values() if isinstance(pattern, dict) else pattern
+    return one_line(
+        f"{field.removeprefix('arguments.')}: {pattern if isinstance(pattern, str) else to_json(pattern)}", 200
+    )

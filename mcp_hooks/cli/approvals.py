@@ -162,7 +162,7 @@ def _show(approval: dict[str, Any]) -> None:
             "expires": output.local_time(approval["expires_at"])
             if approval["status"] in ("pending", "approved")
             else None,
-            "decided by": approval["decided_by"],
+            "decided by": f"a grant of {approval['decided_by']}" if approval["is_covered"] else approval["decided_by"],
             "reason": approval["reason"],
         }
     )

@@ -21,13 +21,13 @@ async def conversations(operations: "Operations", limit: int, as_json: bool) -> 
     """List each agent's project and state: waiting for you, working, idle or ended."""
     from mcp_hooks.events.headlines import one_line
 
-    views, count = await operations.conversations.list(limit=limit)
+    views, counts = await operations.conversations.list(limit=limit)
     if as_json:
         output.print_json(views)
     else:
         rows = [
             [
-                *(view[name] for name in _COLUMNS[:4]),
+                *(view[name] for name in ("short_id", "project", "client", "state")),
                 output.local_time(view["since"]),
                 view["calls"],
                 one_line(view["question"] or view["last_words"] or view["last_action"] or "", 120),
@@ -35,5 +35,5 @@ async def conversations(operations: "Operations", limit: int, as_json: bool) -> 
             for view in views
         ]
         output.print_table(_COLUMNS, rows, "No conversation yet. To attach an agent: mcp-hooks install claude-code")
-    if count > limit:
+    if (count := sum(counts.values())) > limit:
         click.echo(f"There are {count - limit:,} more. Raise --limit to see them.", err=True)

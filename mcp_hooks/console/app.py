@@ -135,7 +135,7 @@ class Console:
             has_token = request.headers.get("authorization", "").lower().startswith("bearer")
             if has_token or not (request.cookies or "csrf" in fields):
                 return await self._for_script(request, path, fields)
-            session = await self._check_form(request, fields)
+            session = self._check_form(request, fields, await self._sessions.of(request))
             if (action := areas.actions(is_admin=session.is_admin).get(path)) is None:
                 return self._problem(403, _ONLY_APPROVALS, session)
             try:
@@ -165,9 +165,10 @@ class Console:
         except HooksError as error:
             return JSONResponse({"error": str(error)}, 503 if isinstance(error, StoreError) else 409)
 
-    async def _check_form(self, request: Request, fields: dict[str, Any]) -> Session:
-        if (session := await self._sessions.of(request)) is None:
-            raise HTTPException(401, "You are not logged in, so nothing was changed.")
+    def _check_form(self, request: Request, fields: dict[str, Any], session: Session | None) -> Session:
+        if session is None:
+            typed = f" The reason that you typed: {fields['reason']}" if fields.get("reason") else ""
+            raise HTTPException(401, f"You are not logged in, so nothing was changed.{typed}")
         if not (same(session.csrf, fields.get("csrf")) and self._sessions.is_own_origin(request)):
             raise HTTPException(403, "This form is stale, or came from another site. Reload the page and try again.")
         return session
@@ -198,7 +199,7 @@ class Console:
         return self._admit(request, None, self._sessions.read(request, "wanted"))
 
     async def _log_out(self, request: Request) -> Response:
-        session = await self._check_form(request, await _fields(request))
+        session = self._check_form(request, await _fields(request), self._sessions.in_cookie(request))
         response = RedirectResponse(f"{self._home}login", 303)
         await self._sessions.end(request, response, session)
         return response

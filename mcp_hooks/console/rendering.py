@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from datetime import UTC, datetime, tzinfo
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
@@ -12,8 +13,10 @@ from starlette.requests import Request
 from mcp_hooks._util import times
 from mcp_hooks._util.json import to_json
 from mcp_hooks._util.logs import printable
-from mcp_hooks.console.arguments import flattened
+from mcp_hooks._util.tool_names import without_clients_prefix
+from mcp_hooks.events.headlines import project_name, subject_of
 from mcp_hooks.events.summary import counted, summarize
+from mcp_hooks.operations.calls import state_of
 from mcp_hooks.operations.views import health
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ _ADVICE = {
     ("http-429", "http-5"): "The receiver is overloaded or has a fault. Its own log should say which.",
     ("network: TLS",): "The receiver's certificate is not trusted, or is not for that host name.",
     ("network:",): "Nothing answered. Check the URL's host and port, and that the receiver is running.",
+    ("command:",): "The program failed. Run it by hand, with an event's JSON on its input.",
     ("timeout after",): "The receiver took too long. Have it answer first and do its work afterwards.",
 }
 
@@ -53,16 +57,18 @@ def axis_top(bars: list[Mapping[str, int]], keys: list[str]) -> int:
 
 
 def in_one_line(arguments: Mapping[str, Any], width: int = 160) -> str:
-    """The start of a call's arguments, for a row of a list. Quotes keep one value from passing for several."""
-    line = " ".join(f"{name}={to_json(value)}" for name, value in arguments.items())
+    """The start of a call's arguments, for a row of a list: its command or file, and then the others, quoted."""
+    subject, others = subject_of({"arguments": arguments})
+    line = " ".join([subject, *(f"{name}={to_json(value)}" for name, value in others.items())]).strip()
     return line if len(line) <= width else line[:width] + "…"
 
 
-def call_state(call: Mapping[str, Any]) -> str:
-    """A word or two for how a call stands. For a call that has not run, the decision says more than the outcome."""
-    if call["outcome"] in ("not_run", "unfinished") and call["decision"] in ("denied", "waiting"):
-        return "not approved" if (call["outcome"], call["decision"]) == ("not_run", "waiting") else call["decision"]
-    return {"error": "failed", "not_run": "not run"}.get(call["outcome"], str(call["outcome"]))
+def relative(path: str, project: str | None) -> str:
+    return path.removeprefix(f"{project}/") if project else path
+
+
+def in_zone(moment: float, zone: tzinfo | None) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC).astimezone(zone):%a %d %b, %H:%M %Z}"
 
 
 def segment(name: str) -> str:
@@ -88,6 +94,8 @@ def with_query(request: Request, **changes: str | None) -> str:
 def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader  # Jinja is imported late, because most servers never render a page.
 
+    from mcp_hooks.console import blocks
+
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -99,13 +107,15 @@ def _environment() -> "Environment":
         **{function.__name__: function for function in (advice, ago, axis_top, counted, health, span, summarize)},
         "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "parsed": json.loads,
-        "call_state": call_state,
+        **{function.__name__: function for function in (in_zone, project_name, relative, subject_of)},
+        "call_state": state_of,
+        "tool_name": without_clients_prefix,
         "in_one_line": in_one_line,
         "seconds": times.parse_time,
-        "flattened": flattened,
+        "shown": blocks.shown,
         "number": "{:,}".format,
         "segment": segment,
-        "rfc3339": times.rfc3339,
+        "zulu": times.zulu,
     }
     environment.globals["with_query"] = with_query
     return environment

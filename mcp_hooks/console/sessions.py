@@ -52,16 +52,19 @@ class Sessions:
         return self._config.current.settings.http
 
     async def of(self, request: Request) -> Session | None:
+        session = self.in_cookie(request)
+        return None if session is None or await self._spent.has(f"session {session.csrf}") else session
+
+    def in_cookie(self, request: Request) -> Session | None:
+        """It may have been logged out, which only the database can tell."""
         fields = self.read(request, "session")
         session = Session(**fields) if isinstance(fields, dict) else None
         valid = session and session.expires_at > time.time() and session.proof in (None, self._proof(session.name))
-        if session is None or not valid or await self._spent.has(f"session {session.csrf}"):
-            return None
-        return session
+        return session if valid else None
 
     async def end(self, request: Request, response: Response, session: Session) -> None:
         """Log out. The database remembers that, so every process refuses a copy of the cookie."""
-        await self._spent.spend(f"session {session.csrf}", SESSION_SECONDS)
+        await self._spent.spend_surely(f"session {session.csrf}", SESSION_SECONDS)
         self.write(request, response, "session", None)
 
     async def is_first_sending(self, request: Request, fields: dict[str, Any]) -> bool:

@@ -59,6 +59,8 @@ class Destination(ABC):
     require_ack = False
     has_watermark = False
     is_for_config_only = False
+    body_note: str | None = None
+    """How `body` differs from what is sent, if it does."""
     shows_questions = False
     """Whether a question stays on the receiver's screen, from which `approvals/phone.py` clears it."""
 

@@ -22,6 +22,7 @@ class BatchDestination(WebDestination):
 
     defaults = DeliveryDefaults(timeout=30, batch_size=200, backs_off_at_once=True)
     is_for_config_only = True
+    body_note = "This is its record, and not a whole request: one request carries several."
     growth = 2
     """How many times larger an event's data can become in this format. Escaping JSON as a string may double it."""
 

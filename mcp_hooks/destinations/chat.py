@@ -27,6 +27,7 @@ class Chat(WebDestination):
     """A chat service's incoming webhook, which takes few requests and whose readers must not be misled."""
 
     most_characters: int
+    body_note = "This is its line. In a backlog, one message has the lines of several events."
 
     @abstractmethod
     def as_text(self, line: str, *, is_alone: bool) -> str:

@@ -15,6 +15,8 @@ _MOST_LINES = 10
 class Conversation(Destination):
     """Its deliveries wait in the queue, and no worker leases them."""
 
+    body_note = "This is not what the model is told. It gets a summary or a pointer, and can then poll for this."
+
     async def deliver(
         self, receiver: Receiver, batch: Sequence[Delivery], connections: Connections
     ) -> list[AttemptResult]:

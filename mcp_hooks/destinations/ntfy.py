@@ -42,6 +42,7 @@ class Ntfy(Destination):
     )
     is_for_config_only = True
     shows_questions = True
+    body_note = "It is sent with its topic and any buttons, which are secrets."
 
     async def deliver(
         self, receiver: Receiver, batch: Sequence[Delivery], connections: Connections
@@ -64,7 +65,6 @@ class Ntfy(Destination):
         return [outcome]
 
     def body(self, delivery: Delivery) -> str:
-        """Without the topic and the buttons, which are secrets."""
         return to_json(_message(delivery.event))
 
 

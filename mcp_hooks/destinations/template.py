@@ -15,6 +15,7 @@ class Templated(WebDestination):
 
     defaults = DeliveryDefaults(backs_off_at_once=True)
     is_for_config_only = True
+    body_note = "This is not what is sent. It is the event from which the template is filled in."
 
     async def send(self, receiver: Receiver, batch: Sequence[Delivery], post: Post) -> list[AttemptResult]:
         endpoint = receiver.endpoint

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mcp_hooks._util.projects import UNKNOWN
+from mcp_hooks._util.tool_names import without_clients_prefix
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Row, Tx, storable
 from mcp_hooks.store.tables import calls
@@ -13,6 +14,7 @@ from mcp_hooks.store.tables.calls import CallRow
 
 _OUTCOMES = ("tool_result", "tool_error")
 _DECISION_AFTER = {"approval_requested": "waiting", "approval_granted": "approved"}
+_OF_TURNS = ("turn_start", "input_needed", "turn_end")
 _LONGEST_NAME = 256
 
 # Older outcome events have no conversation id, and state the decision only in the error text for the model.
@@ -31,6 +33,8 @@ def derive(tx: Tx, events: Sequence[Event]) -> tuple[list[CallRow], list[CallRow
     earlier = calls.with_ids(tx, list({_call_id(event) for event in steps} - rows.keys()))
     if any("call_id" not in event.data for event in steps):
         earlier += calls.unfinished(tx)
+    denials = {event.data.get("approval_id") for event in events if event.type == "approval_denied"}
+    earlier += calls.waiting_for(tx, list(filter(None, denials)))
     stored = {row.id: row for row in earlier if row.id not in rows}
     rows |= stored
     unknown_tools = {event.data.get("tool") for event in starts if event.data.get("source") == "unknown"}
@@ -42,6 +46,9 @@ def derive(tx: Tx, events: Sequence[Event]) -> tuple[list[CallRow], list[CallRow
             rows[row.id] = _finished(row, event, is_known=row.tool not in unknown_tools)
         else:
             rows[row.id] = replace(row, decision=_DECISION_AFTER[event.type], approval_id=event.data.get("approval_id"))
+    # A denial may come after its call has stopped waiting.
+    late = [row for row in rows.values() if row.decision == "waiting" and row.approval_id in denials]
+    rows |= {row.id: replace(row, decision="denied") for row in late if row.outcome == "not_run"}
     changed = [row for row in rows.values() if row is not stored.get(row.id)]
     return changed, [stored[row.id] for row in changed if row.id in stored]
 
@@ -66,6 +73,14 @@ def by_conversation(events: Sequence[Event], rows: Sequence[CallRow]) -> list[Ro
     return list(additions.values())
 
 
+def turn_events(events: Sequence[Event]) -> list[Row]:
+    return [
+        {"seq": event.seq, "caller": _name(event.owner), "conversation_id": _name(event.data["conversation_id"])}
+        for event in events
+        if event.type in _OF_TURNS
+    ]
+
+
 def _name(value: object) -> str:
     return storable(str(value)[:_LONGEST_NAME])
 
@@ -81,6 +96,8 @@ def _started(event: Event) -> CallRow:
         origin = ascii((data.get("session_id"), event.owner, data.get("agent_id")))
         conversation = uuid.uuid5(uuid.NAMESPACE_OID, origin)
     caller, tool = _name(event.owner or "local"), _name(data.get("tool", ""))
+    if data.get("source") == "agent":  # The proxy knows the same tool without the client's prefix.
+        tool = without_clients_prefix(tool, data.get("server"), is_mcp=data.get("kind") == "mcp")
     return CallRow(event.seq, _call_id(event), _name(conversation), event.time, caller, tool)
 
 

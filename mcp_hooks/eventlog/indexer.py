@@ -33,6 +33,7 @@ class _Batch:
     rows: list[CallRow]
     replaced: list[CallRow]
     conversations: list[Row]
+    turn_events: list[Row]
     blocks: list[search.Block]
 
 
@@ -103,12 +104,15 @@ def _prepare(size: int, tx: Tx) -> _Batch:
     rows, replaced = call_rows.derive(tx, new_events)
     blocks = list(search.full_blocks(events))
     new = IndexPositions(max(reached, old.calls), blocks[-1].last_seq if blocks else old.search, old.head)
-    return _Batch(old, new, rows, replaced, call_rows.by_conversation(new_events, rows), blocks)
+    return _Batch(
+        old, new, rows, replaced, call_rows.by_conversation(new_events, rows), call_rows.turn_events(new_events), blocks
+    )
 
 
 def _save(batch: _Batch, tx: Tx) -> IndexPositions:
     if calls.move_index_positions(tx, batch.old, batch.new):
         calls.save(tx, batch.rows, batch.replaced)
         conversations.add_calls(tx, batch.conversations)
+        conversations.add_turn_events(tx, batch.turn_events)
         search.add(tx, batch.blocks)
     return calls.index_positions(tx)

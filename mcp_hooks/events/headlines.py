@@ -7,6 +7,7 @@ from typing import Any
 from mcp_hooks._util.event_size import CUT
 from mcp_hooks._util.json import to_json
 from mcp_hooks._util.logs import printable
+from mcp_hooks._util.tool_names import without_clients_prefix
 from mcp_hooks.events.summary import summarize
 
 _SUBJECT_ARGUMENTS = ("command", "cmd", "file_path", "notebook_path", "path", "url")
@@ -45,7 +46,9 @@ def subject_of(data: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
 def action(data: Mapping[str, Any], width: int) -> str:
     """A call in one line, as in `Bash git push`."""
     subject, others = subject_of(data)
-    return one_line(f"{data['tool']} {subject or (to_json(others) if others else '')}".rstrip(), width)
+    return one_line(
+        f"{without_clients_prefix(data['tool'])} {subject or (to_json(others) if others else '')}".rstrip(), width
+    )
 
 
 def details(data: Mapping[str, Any], width: int) -> str:

@@ -1,21 +1,26 @@
 """What agents did: one row for each call, joining its request, decision, approval and outcome."""
 
 import builtins
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.tool_names import without_clients_prefix
 from mcp_hooks.eventlog.indexer import Indexer
 from mcp_hooks.events.event import Event
+from mcp_hooks.events.filters import glob, is_glob
+from mcp_hooks.events.headlines import project_name
 from mcp_hooks.events.search_text import SearchText
 from mcp_hooks.events.summary import counted
 from mcp_hooks.operations import access
+from mcp_hooks.operations.conversation_states import States
 from mcp_hooks.operations.views import event_view
 from mcp_hooks.store.engine.database import Database, Tx
-from mcp_hooks.store.tables import calls, log
+from mcp_hooks.store.tables import calls, conversations, log
 from mcp_hooks.store.tables import search as search_index
 from mcp_hooks.store.tables.calls import TOTALS, CallFilter, CallRow
 
@@ -23,14 +28,16 @@ View = dict[str, Any]
 
 DECISIONS = ("allowed", "approved", "denied", "waiting")
 _FROM_OUTCOME = ("duration_ms", "error", "would_have", "would_have_rule", "waited_ms")
+_FROM_REQUEST = ("server", "project", "cwd", "kind", "subagent")
 _BUSIEST = 8
+_FEW_CALLS = 20_000
 
 
 class Calls:
     """Lists and opens the calls of every caller, for the CLI and the console.
 
     A call's `outcome` is `ok`, `error`, `cancelled`, `not_run` (denied, or not approved in time), `unfinished`
-    (still going, or its process died) or `unknown` (its client did not tell). Only `error` counts as a failure.
+    (see its `progress`) or `unknown` (its client did not tell). Only `error` counts as a failure.
     """
 
     def __init__(self, database: Database, indexer: Indexer) -> None:
@@ -42,6 +49,8 @@ class Calls:
     async def list(
         self,
         *,
+        project: str | None = None,
+        agent: str | None = None,
         caller: str | None = None,
         conversation: str | None = None,
         tool: str | None = None,
@@ -54,16 +63,24 @@ class Calls:
         cursor: str | None = None,
         oldest_first: bool = False,
     ) -> tuple[builtins.list[View], str | None]:
-        """A page of calls, and the next page's cursor. `tool` may be a glob, and `conversation` an id's start."""
+        """A page of calls, and the next page's cursor.
+
+        `project` is a folder or its last name, `agent` a client or a caller, `tool` may be a glob, and `conversation`
+        an id's start.
+        """
         size, start = access.page_size(limit), access.position(cursor)
         if decision and decision not in DECISIONS:
             raise HooksError(f"The decision '{decision[:50]}' is not one of {', '.join(DECISIONS)}.")
 
         def read(tx: Tx) -> tuple[builtins.list[View], str | None]:
+            projects, are_few = _chosen_groups(tx, project, agent) if project or agent else (None, False)
             wanted = CallFilter(
+                projects=projects,
+                agent=agent or None,
+                are_few=are_few,
                 caller=caller or None,
                 conversation=_conversation_id(tx, conversation) if conversation else None,
-                tools=log.tools_matching(tx, tool) if tool else None,
+                tools=_tools_matching(tx, tool) if tool else None,
                 decision=decision or None,
                 failed=failed,
                 since=since,
@@ -78,7 +95,7 @@ class Calls:
             else:
                 rows = calls.select(tx, wanted, after, upto, size + 1, newest_first=not oldest_first)
                 following = rows.pop().seq if len(rows) > size else None
-            return _views(tx, rows), None if following is None else str(following)
+            return call_views(tx, rows, search), None if following is None else str(following)
 
         await self._catch_up()
         return await self._database.read(read)
@@ -90,7 +107,7 @@ class Calls:
             row = self._find(tx, prefix)
             own = _events_of(tx, [row])
             events = sorted([*own.values(), *calls.approval_events(tx, row)], key=lambda event: event.seq)
-            view = _view(row, own)
+            [view] = call_views(tx, [row])
             # The outcome names the rule, but a call that still waits has only its request for approval.
             view["rule"] = next((event.data["rule"] for event in events[::-1] if "rule" in event.data), None)
             return view | {"events": [event_view(event) for event in events]}
@@ -106,24 +123,31 @@ class Calls:
             if not found:
                 return []
             wanted = CallFilter(caller=found[0].caller, conversation=found[0].conversation_id)
-            return _views(tx, calls.select(tx, wanted, 0, found[0].seq - 1, limit, newest_first=True))
+            return call_views(tx, calls.select(tx, wanted, 0, found[0].seq - 1, limit, newest_first=True))
 
         await self._catch_up()
         return await self._database.read(read)
 
-    async def summary(self, hours: int = 24, hours_per_bar: int = 1) -> View:
-        """The `calls`, `failures`, `denials` and `waiting` of the last hours, counting the current one.
+    async def outcomes(self, call_ids: builtins.list[str]) -> dict[str, str]:
+        return {row.id: row.outcome for row in await self._database.read(lambda tx: calls.with_ids(tx, call_ids))}
+
+    async def names(self) -> tuple[builtins.list[str], builtins.list[str]]:
+        """The projects, and the agents, by which calls can be filtered."""
+        groups = await self._database.read(conversations.groups)
+        projects, clients = ({group[name] for group in groups} - {None} for name in ("project", "client"))
+        return sorted(projects), sorted(clients)
+
+    async def summary(self, starts: Sequence[float]) -> View:
+        """The `calls`, `failures`, `denials` and `waiting` since the first of these times. The rest are whole hours.
 
         `tools` has the same four counts for each of the busiest tools, with `tool`. `bars` has them for each period,
         oldest first, with `start`. `waiting` counts the calls that needed an approval and have not had one.
         """
         await self._catch_up()
-        first = int(times.now() // 3600) - hours + 1
-        zeros = dict.fromkeys(TOTALS, 0)
-        bars = [{"start": hour * 3600, **zeros} for hour in range(first, first + hours, hours_per_bar)]
+        bars = [{"start": start, **dict.fromkeys(TOTALS, 0)} for start in starts]
         by_tool: dict[str, Counter[str]] = defaultdict(Counter)
-        for row in await self._database.read(lambda tx: calls.hours_since(tx, first)):
-            bar = bars[min((row["hour"] - first) // hours_per_bar, len(bars) - 1)]
+        for row in await self._database.read(lambda tx: calls.totals_since(tx, starts[0])):
+            bar = bars[max(0, bisect_right(starts, row["hour"] * 3600) - 1)]
             for name in TOTALS:
                 bar[name] += row[name]
                 by_tool[row["tool"]][name] += row[name]
@@ -150,6 +174,26 @@ class Calls:
         return found[0]
 
 
+def _chosen_groups(tx: Tx, project: str | None, agent: str | None) -> tuple[list[str] | None, bool]:
+    """The projects that this name means, and whether they and the agent have few calls."""
+    groups = [each for each in conversations.groups(tx) if not agent or agent in (each["client"], each["caller"])]
+    if project:
+        wanted = project.rstrip("/") or project
+        groups = [
+            each for each in groups if each["project"] and wanted in (each["project"], project_name(each["project"]))
+        ]
+    projects = sorted({each["project"] for each in groups}) if project else None
+    return projects, sum(each["calls"] for each in groups) < _FEW_CALLS
+
+
+def _tools_matching(tx: Tx, pattern: str) -> list[str]:
+    """A pattern may fit a tool's name as the calls have it, or as its events have it, with a client's prefix."""
+    logged = log.tools_matching(tx, "*") if is_glob(pattern) else [pattern]
+    listed = {name: {name, without_clients_prefix(name), without_clients_prefix(name, is_mcp=True)} for name in logged}
+    fitting = {form for forms in listed.values() for form in forms if glob(pattern)(form)}
+    return list(fitting | {without_clients_prefix(name) for name in fitting})
+
+
 def _conversation_id(tx: Tx, prefix: str) -> str:
     found = calls.conversation_ids(tx, prefix)
     if len(found) > 1:
@@ -172,8 +216,32 @@ def _events_of(tx: Tx, rows: Sequence[CallRow]) -> dict[int, Event]:
     return log.by_position(tx, [seq for row in rows for seq in (row.seq, row.end_seq) if seq])
 
 
-def _views(tx: Tx, rows: Sequence[CallRow]) -> list[View]:
-    return list(map(partial(_view, events=_events_of(tx, rows)), rows))
+def call_views(tx: Tx, rows: Sequence[CallRow], search: str | None = None) -> list[View]:
+    """With `search`, each view's `match` says where the text was found."""
+    events, states, short_id = _events_of(tx, rows), States(tx), cache(partial(conversations.short_id, tx))
+    views = []
+    for row in rows:
+        view = _view(row, events) | {"short_conversation_id": short_id(row.conversation_id)}
+        own = [events[seq] for seq in (row.seq, row.end_seq or 0) if seq in events]
+        view["progress"] = states.progress_of(row, own[0]) if row.end_seq is None and own else None
+        if search:
+            view["match"] = next(filter(None, (SearchText(search).excerpt(event.data) for event in own)), None)
+        views.append(view)
+    return views
+
+
+def state_of(call: View) -> str:
+    """A word or two for how a call stands. For a call that has not run, the decision says more than the outcome."""
+    outcome, decision, progress = call["outcome"], call["decision"], call["progress"]
+    if outcome == "not_run":
+        return {"denied": "denied", "waiting": "not approved"}.get(decision, "not run")
+    if outcome == "unfinished" and decision == "waiting" and progress in ("running", None):
+        return "waiting"
+    return str(
+        {"error": "failed", "died": "process died", "unreported": "no result"}.get(
+            progress or outcome, progress or outcome
+        )
+    )
 
 
 def _view(row: CallRow, events: dict[int, Event]) -> View:
@@ -182,7 +250,11 @@ def _view(row: CallRow, events: dict[int, Event]) -> View:
     return {
         "id": row.id,
         "tool": row.tool,
-        "server": request.get("server"),
+        "called_as": request.get("tool", row.tool),
+        **{name: request.get(name) for name in _FROM_REQUEST},
+        "agent": request.get("agent_id"),
+        "paths": request.get("paths", []),
+        "is_cut": bool(request.get("truncated")),
         "caller": row.caller,
         "conversation_id": row.conversation_id,
         "started_at": times.rfc3339(row.started_at),

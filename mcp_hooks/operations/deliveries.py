@@ -1,6 +1,7 @@
 """Reading the record of deliveries, and sending them again."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,8 +9,10 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
+from mcp_hooks._util.json import to_json
 from mcp_hooks.delivery.backlogs import Backlogs
 from mcp_hooks.events.callers import OPERATOR, Caller
+from mcp_hooks.events.search_text import SearchText
 from mcp_hooks.operations import access
 from mcp_hooks.operations.views import DeliveryStatus, DeliveryView, delivery_view
 from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
@@ -24,7 +27,13 @@ Progress = Callable[[int], object]
 """Told how many more deliveries are done."""
 Change = Callable[[Tx, str, list[int]], int]
 
-_STORED_AS = {None: deliveries.STATUSES, "pending": ("pending",), "ack": ("ack",), "failed": ("dead", "failed")}
+_SEARCH_SECONDS = 2
+_STORED_AS = {
+    None: deliveries.STATUSES,
+    "pending": ("pending",),
+    "ack": ("ack",),
+    "failed": ("dead", "failed", "purged"),
+}
 
 
 class Deliveries:
@@ -74,6 +83,32 @@ class Deliveries:
 
         return await self._database.read(read)
 
+    async def search_dead_letters(
+        self, text: str, subscription_id: str | None, *, limit: int, cursor: str | None
+    ) -> tuple[list[dict[str, Any]], str | None]:
+        """The operator's dead letters that have the text, each with its `match`. A long search stops with a cursor."""
+        search, give_up_at = SearchText(text), time.monotonic() + _SEARCH_SECONDS
+
+        def read(tx: Tx) -> tuple[list[dict[str, Any]], str | None]:
+            chosen, after = self._chosen(tx, OPERATOR, subscription_id), access.position(cursor) or 0
+            found: list[dict[str, Any]] = []
+            while ids := deliveries.dead_letter_ids(tx, chosen, after, queue.BATCH, OPERATOR):
+                for subscription, each in self._readable(tx, OPERATOR, ids):
+                    about = {"event": each.event.type, "subscription": subscription.id, "last_error": each.last_error}
+                    if search.is_in(each.event.text) or search.is_in(to_json([*about.values(), each.event.id])):
+                        if len(found) == limit:
+                            return found, str(found[-1]["id"])
+                        found.append({**delivery_view(subscription, each), "match": search.excerpt(each.event.data)})
+                after = ids[-1]
+                if time.monotonic() > give_up_at:
+                    return found, str(after)
+            return found, None
+
+        return await self._database.read(read)
+
+    async def purged_among(self, ids: list[int]) -> set[int]:
+        return await self._database.read(lambda tx: deliveries.purged_among(tx, ids))
+
     async def last_dead_letters_cursor(self, caller: Caller, subscription_id: str | None, *, limit: int) -> str | None:
         """The cursor of the page that holds the newest `limit` dead letters, or None if that is the first page."""
 
@@ -107,6 +142,9 @@ class Deliveries:
                     **delivery_view(subscription, delivery),
                     "sends_to": subscription.target,
                     "in_dlq": delivery.status == "dead",
+                    "is_purged": delivery.status == "purged",
+                    "body_note": subscription.format.body_note,
+                    "settings_changed_at": times.optional(_changed_at(tx, subscription)),
                     "next_attempt_at": times.optional(delivery.due_at if delivery.status == "pending" else None),
                     "attempts": [
                         {
@@ -138,7 +176,7 @@ class Deliveries:
             queued = await self._change_ids(caller, chosen, ids, queue.requeue)
         else:
             start = times.parse_since(since) if since else None
-            statuses = ("ack", "dead", "failed") if since else ("dead",)
+            statuses = ("ack", "dead", "failed", "purged") if since else ("dead",)
             queued = 0
             for each in chosen:
                 queued += await self._backlogs.make_due(each)
@@ -241,3 +279,8 @@ class Deliveries:
             for each in found
             if each.subscription_id in known and caller.receives(each.event.owner, each.event.project)
         ]
+
+
+def _changed_at(tx: Tx, subscription: Subscription) -> float | None:
+    record = subscriptions.get(tx, subscription.id) or subscriptions.get_ended(tx, subscription.id)
+    return record.changed_at if record else None

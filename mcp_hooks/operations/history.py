@@ -1,5 +1,7 @@
 """The operator's view of the past: the event log, newest first, and totals over time."""
 
+import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -51,7 +53,9 @@ class History:
             else:
                 found = select(after=oldest, upto=upto, limit=size + 1)
                 older = found.pop() if len(found) > size else None
-            return _with_deliveries(tx, log.at(tx, found)), None if older is None else str(older)
+            views = _with_deliveries(tx, log.at(tx, found))
+            views = [view | {"match": SearchText(text).excerpt(view["data"])} for view in views] if text else views
+            return views, None if older is None else str(older)
 
         if text:  # A search also reads the events that are not indexed yet, so a lag makes it slower but not wrong.
             await self._indexer.catch_up(_CATCH_UP_SECONDS)
@@ -66,15 +70,13 @@ class History:
             raise HooksError(f"No event's id starts with '{prefix[:50]}'. It may be past delivery.retention_days.")
         return found[0]
 
-    async def activity(self, hours: int, hours_per_bar: int) -> list[dict[str, Any]]:
-        """Acknowledged and failed attempts in each period up to now, oldest first."""
-        first = int(times.now() // 3600) - hours + 1
-        bars = [
-            {"start": hour * 3600, "acknowledged": 0, "failed": 0}
-            for hour in range(first, first + hours, hours_per_bar)
-        ]
-        for row in await self._database.read(lambda tx: subscriptions.activity(tx, first * 3600)):
-            bar = bars[min((row["hour"] - first) // hours_per_bar, len(bars) - 1)]
+    async def activity(self, starts: Sequence[float]) -> list[dict[str, Any]]:
+        """Acknowledged and failed attempts in the periods that begin at these times. They are counted by clock hour."""
+        first = math.ceil(starts[0] / 3600) * 3600
+        starts = [first, *(start for start in starts if start > first)]
+        bars = [{"start": start, "acknowledged": 0, "failed": 0} for start in starts]
+        for row in await self._database.read(lambda tx: subscriptions.activity(tx, first)):
+            bar = bars[bisect_right(starts, row["hour"] * 3600) - 1]
             bar["acknowledged"] += row["acknowledged"]
             bar["failed"] += row["failed"]
         return bars

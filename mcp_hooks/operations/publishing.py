@@ -37,6 +37,11 @@ class Publishing:
         self._publisher = publisher
         self._emitter = emitter
 
+    def sources(self) -> list[dict[str, Any]]:
+        """The config's sources, without their secrets."""
+        configured = self._config.current.settings.sources.items()
+        return [{"name": name, "format": source.format, "share": source.share} for name, source in configured]
+
     async def publish(
         self, caller: Caller, name: str, data: Mapping[str, Any], origin: str, plugins: Collection[str] = ()
     ) -> Event:

@@ -251,7 +251,8 @@ class Subscriptions:
             return self._view(tx, caller, subscription_id)
 
         view = await self._database.write(change)
-        self._backlogs.wake(subscription_id)
+        if paused is False:  # What had failed before the pause need not sit out the rest of its backoff.
+            await self._backlogs.make_due(subscription_id)
         if secret:
             view["secret"] = secret
         return view

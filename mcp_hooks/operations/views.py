@@ -35,6 +35,7 @@ class SubscriptionView(TypedDict):
     status: Literal["active", "paused", "held", "ended"]
     status_reason: str | None
     awaits_operator: bool
+    is_undeclared: bool
     backoff: str | None
     dispatch_count: int
     failure_count: int
@@ -107,6 +108,7 @@ def subscription_view(
         "status": "ended" if record.ended_at else "paused" if is_paused else "held" if subscription.held else "active",
         "status_reason": subscription.paused if is_paused else subscription.held,
         "awaits_operator": subscription.awaits_operator,
+        "is_undeclared": subscription.kind == "config" and not subscription.matched_here,
         "backoff": breaker.explain(subscription, state),
         "dispatch_count": record.dispatch_count,
         "failure_count": record.failure_count,
@@ -125,7 +127,7 @@ def health(view: SubscriptionView) -> str:
         return view["status"]
     if view["failing_since"]:
         return "failing"
-    return "active" if view["last_success_at"] else "untested"
+    return "active" if view["last_success_at"] or view["format"] == "conversation" else "untested"
 
 
 def troubled_first(views: list[SubscriptionView]) -> list[SubscriptionView]:

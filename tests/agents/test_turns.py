@@ -4,21 +4,17 @@ import json
 import os
 import sys
 import time
-from dataclasses import replace
 
 import pytest
 
 from mcp_hooks._util import times
-from mcp_hooks.agents.clients import CLIENTS
-from mcp_hooks.agents.reports import HookProcess
 from tests.support import eventually
-from tests.support.agent_reports import fire, shell
+from tests.support.agent_reports import Story, fire, shell
 from tests.support.hooked_agent import Agent, answer_of
 from tests.support.project import COMMAND, call, plain, webhook
 
 pytestmark = pytest.mark.anyio
 
-TYPES = ["turn_start", "turn_end", "input_needed"]
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 BASH = {"tool_name": "Bash", "tool_input": {"command": "make deploy", "description": "Deploy"}}
 NOTIFIED = {"notification_type": "permission_prompt", "message": "Run make deploy?"}
@@ -31,28 +27,6 @@ FIRINGS = {
     "cursor": [("beforeSubmitPrompt", {}), ("stop", {"status": "completed"})],
     "vscode": [("UserPromptSubmit", {}), ("Stop", {})],
 }
-
-
-class Story:
-    """One conversation's hooks, handed to a runtime in this process, each ten seconds after the one before."""
-
-    def __init__(self, hooks, client="claude-code"):
-        self._hooks, self._client, self._at = hooks, client, time.time() - 1000
-
-    async def fire(self, event, seconds=10, **fields):
-        self._at += seconds
-        payload = {"hook_event_name": event, "session_id": "s1", "cwd": "/code/shop", **fields}
-        report = CLIENTS[self._client].read(payload)
-        hook = HookProcess(self._at, can_wait=event == "PermissionRequest")
-        return await fire(self._hooks, replace(report, hook=hook))
-
-    async def row(self):
-        [row], _ = await self._hooks.operations.conversations.list(limit=5)
-        return row
-
-    async def events(self):
-        events, _ = await self._hooks.history.events(types=TYPES)
-        return [(event["event"], event["data"]) for event in events[::-1]]
 
 
 @pytest.mark.parametrize("client", FIRINGS)

@@ -9,6 +9,7 @@ from playwright.async_api import expect
 
 from mcp_hooks.console import areas
 from tests.support import eventually
+from tests.support.console import SCREENS, logged_in
 from tests.support.nginx import free_port, tls_proxy
 from tests.support.project import call, plain, refusal, webhook
 
@@ -22,17 +23,6 @@ TOKENS = {
 RULES = [{"name": "careful", "tool": ["p_mark", "p_fail"], "action": "require_approval", "reason": "It writes files."}]
 GATED = {"servers": {"p": plain()}, "permissions": {"rules": RULES}}
 NO_WAIT = {"wait_seconds": 0}
-SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 375, "height": 700}}
-
-
-async def logged_in(browser, url, token, screen, **options):
-    """A page of a browser profile of its own, which has opened `url` and logged in there."""
-    tab = await (await browser.new_context(viewport=SCREENS[screen], **options)).new_page()
-    await tab.goto(url)
-    await tab.get_by_label("admin token").fill(token)
-    await tab.get_by_role("button", name="Log in").click()
-    await expect(tab.get_by_role("button", name="Log out")).to_be_visible()
-    return tab
 
 
 async def update(tab):
@@ -62,7 +52,7 @@ async def check_the_list(agent, browser, url, screen):
 
     # A request arrives while a reason is being typed, further down the page.
     await tab.locator(f"#request-{second}").get_by_label("Select").check()
-    reason = tab.locator(f"#request-{third}").get_by_label("Reason to deny")
+    reason = tab.locator(f"#request-{third}").get_by_label("Reason")
     await reason.click()
     await tab.keyboard.type("wrong key: ")
     place = await reason.bounding_box()
@@ -253,7 +243,7 @@ async def test_an_approver_token_reaches_the_approvals_and_nothing_else(project)
         assert (done.json()["approved"], list(done.json()["refused"])) == (ids, ["x"])
         newest = (await person.get("/console/approvals")).text
         older = (await person.get(re.search(r'href="([^"]+)">Older requests', newest)[1])).text
-        assert [text.count("approved by amy") for text in (newest, older)] == [50, 2]
+        assert [text.count(">Approved by amy</div>") for text in (newest, older)] == [50, 2]
         for path, fields in [("approve", {}), ("approve", {"ids": "x"}), (f"{last}/approve", {"grant_seconds": "x"})]:
             refused = await script.post(f"/console/approvals/{path}", json=fields, headers=bearer("amy"))
             assert refused.status_code == 409

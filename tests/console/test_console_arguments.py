@@ -2,6 +2,7 @@
 
 import pytest
 
+from mcp_hooks.console import blocks
 from mcp_hooks.console.arguments import flattened
 
 
@@ -43,5 +44,39 @@ def test_a_hidden_character_is_marked_in_a_value_and_in_a_name(code):
     assert path.isascii() and path.isprintable() and path != "k"
 
 
-def test_ordinary_text_of_any_script_is_not_marked():
-    assert flattened({"text": "é 日本語 שלום 🙂 U+202E"})[0].hidden_count == 0
+@pytest.mark.parametrize(
+    "text",
+    [
+        "é 日本語 שלום 🙂 U+202E",
+        "one\r\ntwo\r\n",
+        "\U0001f468\u200d\U0001f469\u200d\U0001f467 \u2764\ufe0f\u200d\U0001f525 \u26a0\ufe0f 1\ufe0f\u20e3",
+        "\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",
+        "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645 \u0915\u094d\u200d\u0937",
+    ],
+    ids=["scripts", "CRLF", "emoji", "a flag", "joiners"],
+)
+def test_ordinary_text_of_any_script_is_not_marked(text):
+    assert flattened({"text": text})[0].hidden_count == 0
+
+
+@pytest.mark.parametrize("hidden", ["\ufe0f\ufe0f", "\u200d\u200d", "\U000e0067\U000e007f", "\u202e"])
+def test_an_emoji_does_not_excuse_what_hides_behind_it(hidden):
+    assert flattened({"text": f"\U0001f3f4{hidden}"})[0].hidden_count > 0
+
+
+@pytest.mark.parametrize(
+    "names", ["old_string new_string", "oldText newText", "old_str new_str", "oldString newString"]
+)
+def test_an_edit_is_one_diff_whose_text_stays_text(names):
+    edit = dict(zip(names.split(), ["if not <b>:\r\n  go\r\n", "if <b>:\r\n  go\r\n"], strict=True))
+    [block] = blocks.shown({"edits": [edit]}).blocks
+    assert '<span class="removed">if <del>not </del>&lt;b&gt;:\n</span>' in block.whole
+    assert (block.whole.count("<del>"), block.whole.count("<ins>"), block.preview) == (1, 0, None)
+
+
+@pytest.mark.parametrize(
+    "patch",
+    ["*** Begin Patch\n*** Delete File: a <b>\n*** End Patch", "--- a/a <b>\n+++ /dev/null\n@@ -1 +0,0 @@\n-x"],
+)
+def test_a_patch_names_the_file_that_it_deletes(patch):
+    assert blocks.shown({"command": patch}).deleted_files == ["a &lt;b&gt;"]

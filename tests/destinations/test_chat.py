@@ -82,9 +82,19 @@ async def test_a_backlog_makes_few_slack_posts_and_an_approval_request_goes_firs
     await queue_up(project, 62, REQUEST, padding="x" * 70)
     async with project.hooks() as hooks:
         await hooks.worker.drain()
-        assert slack.lines[0] == f'approval_requested: deploy arguments={{}} approval_id="a" Decide: {LINK}'
+        assert slack.lines[0] == f'approval_requested: deploy approval_id="a" Decide: {LINK}'
         assert numbers(slack.lines) == list(range(62))
     assert (len(receiver.posts), slack.refused) == (3, 0)
+
+
+@pytest.mark.parametrize(("format_name", "key"), [("slack", "text"), ("discord", "content"), ("ntfy", "message")])
+@pytest.mark.parametrize("paths", [{"paths": ["src/cart.txt"], "kind": "write"}, {}], ids=["agent's tool", "MCP tool"])
+def test_a_message_leads_with_the_project_the_agent_and_the_file(format_name, key, paths):
+    arguments = {"content": "x" * 5000, "path": "src/cart.txt"}
+    sent = message(format_name, tool="Write", arguments=arguments, project="/code/shop", agent_id="codex", **paths)
+    assert f"{sent.get('title', '')}: {sent[key]}".removeprefix(": ").startswith(
+        "shop · codex · test.tick: Write src/cart.txt arguments="
+    )
 
 
 async def test_an_ordered_chat_neither_joins_nor_reorders(project, receiver):

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 
 import httpx2
 import pytest
@@ -95,7 +96,7 @@ async def test_every_combination_of_filters_pages_through_exactly_the_calls_that
         assert await ids(hooks, tool="x*") == await ids(hooks, until=1) == await ids(hooks, since=4e9) == []
         earlier = [each["id"] for each in made[:-1] if all(each[k] == made[-1][k] for k in ("caller", "conversation"))]
         assert [view["id"] for view in await hooks.calls.before("call-89", 3)] == earlier[::-1][:3]
-        summary = await hooks.calls.summary(2)
+        summary = await hooks.calls.summary([time.time() - 7200])
         assert (summary["calls"], summary["failures"]) == (90, sum(each["failed"] for each in made))
         assert summary["denials"] == sum(each["decision"] == "denied" for each in made)
         for bad in ({"conversation": "tw"}, {"decision": "maybe"}, {"cursor": "x"}):
@@ -134,9 +135,9 @@ async def test_several_indexers_count_each_call_once_and_retention_empties_the_i
         assert await asyncio.gather(hooks.indexer.catch_up(), other.indexer.catch_up()) == [0, 0]
         slow = await hooks.calls.get("slo")
         assert (slow["decision"], slow["outcome"], slow["rule"]) == ("waiting", "unfinished", "ask")
-        assert (await hooks.calls.summary(2))["waiting"] == 1
+        assert (await hooks.calls.summary([time.time() - 7200]))["waiting"] == 1
         await log(other, outcome("slow", decision="denied"))
-        [totals] = (await hooks.calls.summary(2))["tools"]
+        [totals] = (await hooks.calls.summary([time.time() - 7200]))["tools"]
         assert totals == {"tool": "read", "calls": 101, "failures": 0, "denials": 1, "waiting": 0}
 
         def indexed_blocks(tx):
@@ -145,7 +146,7 @@ async def test_several_indexers_count_each_call_once_and_retention_empties_the_i
         assert len(await hooks.database.read(indexed_blocks)) == 3
         await hooks.retention.prune(older_than=-7200)
         assert await hooks.database.read(indexed_blocks) == []
-        assert (await ids(hooks), (await hooks.calls.summary(2))["calls"]) == ([], 0)
+        assert (await ids(hooks), (await hooks.calls.summary([time.time() - 7200]))["calls"]) == ([], 0)
         await log_filler(hooks, 40)
         assert len(await ids(hooks, search="filler")) == 40
 

@@ -45,8 +45,9 @@ async def test_the_running_server_delivers_every_type_in_the_catalogue(project, 
         stopped = await call(client, "memory_subscribe", url=failing.url, events="ping")
         await operator.subscriptions.remove(OPERATOR, stopped["id"])
         await call(client, "memory_subscribe", url=failing.url, events="ping")
-        for stage in ("start", "end"):
-            report = HookReport(client="codex", stage=stage, session_id="s", cwd="/project")
+        for stage in ("start", "turn_start", "question", "turn_end", "end"):
+            asks = "permission" if stage == "question" else None
+            report = HookReport(client="codex", stage=stage, asks=asks, session_id="s", cwd="/project")
             await operator.agent_calls.handle(report, Caller("local"), is_local=True, seconds=10)
         request = HTTPConnection({"type": "http", "headers": [(b"authorization", b"Bearer wrong")]})
         with pytest.raises(BadToken):

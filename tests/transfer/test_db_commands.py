@@ -275,7 +275,7 @@ async def test_a_backup_taken_while_a_server_writes_is_whole_and_can_be_used(pro
         await back_up(project, file)
     monkeypatch.setenv("MCP_HOOKS_DB", str(file))
     async with project.hooks(deliver=False) as hooks:
-        assert (await hooks.calls.summary())["calls"] == events / 2
+        assert (await hooks.calls.summary([0]))["calls"] == events / 2
 
 
 async def test_a_backup_of_an_older_database_upgrades_neither_file(project):

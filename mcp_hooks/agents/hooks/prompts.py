@@ -76,16 +76,21 @@ class Prompts:
 
     async def withdraw(self, caller: str, conversation: str, ran: Call | None = None) -> None:
         """End the requests of a conversation's prompts, or only of the one whose call has now run."""
-        found = await self._database.read(
-            lambda tx: approvals.open_in_conversation(tx, caller, conversation), needs_log=False
-        )
-        for each in found:
+        for each in await self._open_in(caller, conversation):
             if each.is_prompt and (ran is None or (each.call_id == ran.id if each.call_id else each.tool == ran.tool)):
                 await self._approvals.abandon(each)
 
     async def look_at_clients(self) -> None:
         for row in await self._turns.look_at_clients():
-            await self.withdraw(row.caller, row.id)
+            for each in await self._open_in(row.caller, row.id):
+                # The hook of a client that was killed goes on waiting, and would use up an approval.
+                if each.is_prompt or (row.state == "ended" and (each.waiting_until or 0) > times.now()):
+                    await self._approvals.abandon(each)
+
+    async def _open_in(self, caller: str, conversation: str) -> list[Approval]:
+        return await self._database.read(
+            lambda tx: approvals.open_in_conversation(tx, caller, conversation), needs_log=False
+        )
 
     async def _answer_from_elsewhere(self, report: HookReport, call: Call, hook: HookProcess) -> HookAnswer:
         # The waiting hook asks again and again, perhaps of a new process, and must find the same request.

@@ -46,7 +46,7 @@ def after_death(row: Conversation, at: float) -> Step:
         return Step(row)
     died = HookReport(client=row.client or "", stage="turn_end", has_failed=True, words="Its process ended.")
     failed, event = _end_turn(row, died, at)
-    return Step(_ended(failed, at), event)
+    return Step(moved(_ended(failed, at), "ended", at, died_in=row.turn.started_at), event)
 
 
 def moved(row: Conversation, state: State, at: float, **turn: Any) -> Conversation:
@@ -79,7 +79,7 @@ def _start_turn(row: Conversation, report: HookReport, at: float) -> Step:
         return Step(moved(row, "working", at, awaits_subagents=False))
     if row.state == "working" and at - (row.turn.started_at or 0) < _ECHO_SECONDS:
         return Step(row)
-    started = moved(replace(row, since=at), "working", at, started_at=at, words=None, has_failed=False)
+    started = moved(replace(row, since=at), "working", at, started_at=at, words=None, has_failed=False, died_in=None)
     return Step(started, TurnStart(conversation_id=row.id, client=report.client))
 
 

@@ -50,16 +50,18 @@ class Turns:
         return taken is not None
 
     async def look_at_clients(self) -> list[Conversation]:
-        """Notice what no hook reports: a client's death, or a key pressed at its prompt. Returns whose it was."""
+        """Notice what no hook reports: a client's death, or a key pressed at its prompt. Returns the changed rows."""
         rows = await self._database.read(
             lambda tx: conversations.on_this_machine(tx, ["working", "waiting"]), needs_log=False
         )
         self.are_any_open = bool(rows)
-        changed = [row for row in rows if _as_client_shows(row).row != row]
-        for row in changed:
-            if (taken := await self._change(row.caller, row.id, _as_client_shows)) and taken.event:
-                label = row.client if row.caller == LOCAL else row.caller
-                await self._emitter.record(taken.event, Caller(row.caller, label, project=row.project))
+        changed = []
+        for row in rows:
+            if _as_client_shows(row).row != row and (taken := await self._change(row.caller, row.id, _as_client_shows)):
+                changed.append(taken.row)
+                if taken.event:
+                    label = row.client if row.caller == LOCAL else row.caller
+                    await self._emitter.record(taken.event, Caller(row.caller, label, project=row.project))
         return changed
 
     async def _change(self, caller: str, conversation: str, step: Callable[[Conversation], Step]) -> Step | None:

@@ -3,7 +3,7 @@
 from starlette.requests import Request
 
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks.console.areas import approvals, calls, deliveries, events, overview, subscriptions
+from mcp_hooks.console.areas import approvals, calls, conversations, deliveries, events, overview, subscriptions
 from mcp_hooks.console.handlers import Action, Page, View
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.operations.bundle import Operations
@@ -28,6 +28,7 @@ async def not_found(operations: Operations, request: Request) -> View:
 
 PAGES: dict[str, Page] = {
     **overview.PAGES,
+    **conversations.PAGES,
     **calls.PAGES,
     **approvals.PAGES,
     **events.PAGES,

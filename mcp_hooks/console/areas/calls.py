@@ -1,5 +1,6 @@
-"""The pages that say what agents did: the list of calls, one call, and one conversation."""
+"""The pages that say what agents did: the list of calls, and one call."""
 
+from datetime import tzinfo
 from typing import Any
 
 from starlette.requests import Request
@@ -7,11 +8,11 @@ from starlette.requests import Request
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError, StoreError
 from mcp_hooks.console.areas.approvals import if_on_record
-from mcp_hooks.console.handlers import PAGE_SIZE, Action, Page, View
+from mcp_hooks.console.handlers import PAGE_SIZE, Action, Page, View, zone_of
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.calls import DECISIONS
 
-_FILTERS = ("q", "caller", "conversation", "tool", "decision", "failed", "since", "until")
+_FILTERS = ("q", "project", "agent", "caller", "conversation", "tool", "decision", "failed", "since", "until")
 """The names that filters have in a URL."""
 _CALLS_BEFORE = 5
 
@@ -19,10 +20,11 @@ _CALLS_BEFORE = 5
 async def calls(operations: Operations, request: Request) -> View:
     typed = {name: request.query_params.get(name, "").strip() for name in _FILTERS}
     query = {name: value for name, value in typed.items() if value}
-    values: dict[str, Any] = {"query": query, "decisions": DECISIONS}
+    values: dict[str, Any] = {"query": query, "decisions": DECISIONS, "zone": zone_of(request)}
+    values["projects"], values["agents"] = await operations.calls.names()
     try:
         values["calls"], values["cursor"] = await operations.calls.list(
-            **_filters(query), limit=PAGE_SIZE, cursor=request.query_params.get("cursor") or None
+            **_filters(query, values["zone"]), limit=PAGE_SIZE, cursor=request.query_params.get("cursor") or None
         )
         values["lag_notice"] = operations.calls.lag_notice
     except StoreError:
@@ -42,52 +44,22 @@ async def call(operations: Operations, request: Request) -> View:
     }
 
 
-async def conversation(operations: Operations, request: Request) -> View:
-    conversation_id = request.path_params["id"]
-    is_oldest_first = request.query_params.get("order") != "newest"
-    # Agents choose their conversations' ids, so two callers may have the same. By default it is the first one's.
-    caller = request.query_params.get("caller")
-    if not caller:
-        first, _ = await operations.calls.list(conversation=conversation_id, oldest_first=True, limit=1)
-        caller = first[0]["caller"] if first else None
-    found, cursor = await operations.calls.list(
-        caller=caller,
-        conversation=conversation_id,
-        oldest_first=is_oldest_first,
-        limit=PAGE_SIZE,
-        cursor=request.query_params.get("cursor") or None,
-    )
-    if not found:
-        why = operations.calls.lag_notice or "They may be past delivery.retention_days."
-        raise HooksError(f"There are no calls of such a conversation. {why}")
-    return "conversation.html", {
-        "conversation_id": found[0]["conversation_id"],
-        "lag_notice": operations.calls.lag_notice,
-        "calls": found,
-        "cursor": cursor,
-        "is_oldest_first": is_oldest_first,
-    }
-
-
-def _filters(query: dict[str, str]) -> dict[str, Any]:
+def _filters(query: dict[str, str], zone: tzinfo | None) -> dict[str, Any]:
     """Turn a URL's filters into the arguments of `operations.calls.list`."""
-    since = times.parse_typed_time(query["since"], "Since") if "since" in query else None
-    until = times.parse_typed_end(query["until"], "Until") if "until" in query else None
+    since = times.parse_typed_time(query["since"], "Since", zone) if "since" in query else None
+    until = times.parse_typed_end(query["until"], "Until", zone) if "until" in query else None
     if since is not None and until is not None and since > until:
         raise HooksError("Since is later than Until, so no call can match.")
     if query.get("failed", "1") != "1":
         raise HooksError("For failed calls only, the address takes failed=1. For all calls, leave it out.")
     return {
         "search": query.get("q"),
-        "caller": query.get("caller"),
-        "conversation": query.get("conversation"),
-        "tool": query.get("tool"),
-        "decision": query.get("decision"),
+        **{name: query.get(name) for name in ("project", "agent", "caller", "conversation", "tool", "decision")},
         "failed": "failed" in query,
         "since": since,
         "until": until,
     }
 
 
-PAGES: dict[str, Page] = {"/calls": calls, "/calls/{id}": call, "/conversations/{id:path}": conversation}
+PAGES: dict[str, Page] = {"/calls": calls, "/calls/{id}": call}
 ACTIONS: dict[str, Action] = {}

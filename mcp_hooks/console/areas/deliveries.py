@@ -1,5 +1,8 @@
 """Deliveries and dead letters, and the buttons that redeliver and purge them."""
 
+from functools import partial
+from typing import Any
+
 from starlette.requests import Request
 
 from mcp_hooks._util.errors import HooksError
@@ -23,20 +26,30 @@ async def delivery(operations: Operations, request: Request) -> View:
 
 async def dead_letters(operations: Operations, request: Request) -> View:
     chosen, cursor = request.query_params.get("subscription") or None, request.query_params.get("cursor")
-    letters, next_cursor = await operations.deliveries.dead_letters(OPERATOR, chosen, limit=PAGE_SIZE, cursor=cursor)
-    if cursor and not letters:
-        cursor = await operations.deliveries.last_dead_letters_cursor(OPERATOR, chosen, limit=PAGE_SIZE)
-        letters, next_cursor = await operations.deliveries.dead_letters(
-            OPERATOR, chosen, limit=PAGE_SIZE, cursor=cursor
-        )
+    search = request.query_params.get("q", "").strip()
+    letters, next_cursor = await (
+        operations.deliveries.search_dead_letters(search, chosen, limit=PAGE_SIZE, cursor=cursor)
+        if search
+        else _page_or_last(operations, chosen, cursor)
+    )
     views = troubled_first(await _subscriptions(operations, chosen))
     return "dlq.html", {
+        "search": search,
         "letters": letters,
         "cursor": next_cursor,
         "chosen": chosen,
         "affected": [view for view in views if view["dlq_count"]],
         "on_the_way": [view for view in views if view["pending_count"]],
     }
+
+
+async def _page_or_last(operations: Operations, chosen: str | None, cursor: str | None) -> tuple[list[Any], str | None]:
+    """A later page may have been emptied by its own buttons."""
+    page = partial(operations.deliveries.dead_letters, OPERATOR, chosen, limit=PAGE_SIZE)
+    letters, next_cursor = await page(cursor=cursor)
+    if letters or not cursor:
+        return letters, next_cursor
+    return await page(cursor=await operations.deliveries.last_dead_letters_cursor(OPERATOR, chosen, limit=PAGE_SIZE))
 
 
 async def ask_to_redeliver(operations: Operations, request: Request) -> View:

@@ -3,7 +3,7 @@
 from starlette.requests import Request
 
 from mcp_hooks._util import times
-from mcp_hooks.console.handlers import PAGE_SIZE, Action, Page, View
+from mcp_hooks.console.handlers import PAGE_SIZE, Action, Page, View, zone_of
 from mcp_hooks.events.callers import OPERATOR
 from mcp_hooks.events.filters import event_names
 from mcp_hooks.operations.bundle import Operations
@@ -14,7 +14,7 @@ async def events(operations: Operations, request: Request) -> View:
     found, cursor = await operations.history.events(
         types=event_names(query.get("type", "")) or ["*"],
         tool=query.get("tool"),
-        since=times.parse_typed_time(query["since"], "since") if "since" in query else None,
+        since=times.parse_typed_time(query["since"], "since", zone_of(request)) if "since" in query else None,
         text=query.get("q"),
         limit=PAGE_SIZE,
         cursor=query.get("cursor"),
@@ -25,7 +25,11 @@ async def events(operations: Operations, request: Request) -> View:
 async def event(operations: Operations, request: Request) -> View:
     view = await operations.history.event(request.path_params["id"])
     deliveries = await operations.deliveries.details(OPERATOR, [delivery["id"] for delivery in view["deliveries"]])
-    return "event.html", {"event": view, "deliveries": deliveries}
+    return "event.html", {
+        "event": view,
+        "deliveries": deliveries,
+        "purged": {each["id"] for each in deliveries if each["is_purged"]},
+    }
 
 
 PAGES: dict[str, Page] = {"/events": events, "/events/{id}": event}

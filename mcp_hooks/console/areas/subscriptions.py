@@ -8,6 +8,7 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.console.handlers import PAGE_SIZE, Action, Done, Fields, Page, View
 from mcp_hooks.console.rendering import unsegment
 from mcp_hooks.events.callers import OPERATOR
+from mcp_hooks.events.summary import counted
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.views import DeliveryStatus, SubscriptionView, health, troubled_first
 
@@ -17,13 +18,17 @@ _STATUSES: dict[str | None, DeliveryStatus] = {"pending": "pending", "ack": "ack
 async def subscriptions(operations: Operations, request: Request) -> View:
     search = request.query_params.get("q", "").strip()
     found = [view for view in await operations.subscriptions.list(OPERATOR) if _matches(view, search)]
-    return "subscriptions.html", {"subscriptions": troubled_first(found), "search": search}
+    sources = [each for each in operations.publishing.sources() if search.casefold() in f"source {each['name']}"]
+    for source in sources:
+        source["latest"], _ = await operations.history.events(types=[f"{source['name']}.*"], limit=1)
+    return "subscriptions.html", {"subscriptions": troubled_first(found), "sources": sources, "search": search}
 
 
 def _matches(view: SubscriptionView, search: str) -> bool:
     text = (
-        f"{view['id']} {view['url']} {view['events']} {health(view)} {view['created_by']} {view['project']}".casefold()
-    )
+        f"{view['id']} {view['url']} {view['format']} {view['events']} {health(view)} {view['created_by']} "
+        f"{view['project']}"
+    ).casefold()
     return all(word in text for word in search.casefold().split())
 
 
@@ -33,7 +38,14 @@ async def subscription(operations: Operations, request: Request) -> View:
     deliveries, cursor = await operations.deliveries.replay(
         OPERATOR, view["id"], status=status, limit=PAGE_SIZE, cursor=query.get("cursor"), newest_first=True
     )
-    return "subscription.html", {"subscription": view, "deliveries": deliveries, "cursor": cursor, "status": status}
+    purged = await operations.deliveries.purged_among([each["id"] for each in deliveries])
+    return "subscription.html", {
+        "subscription": view,
+        "deliveries": deliveries,
+        "purged": purged,
+        "cursor": cursor,
+        "status": status,
+    }
 
 
 async def find_subscription(operations: Operations, subscription_id: str) -> SubscriptionView:
@@ -47,7 +59,10 @@ async def find_subscription(operations: Operations, subscription_id: str) -> Sub
 
 async def set_paused(operations: Operations, fields: Fields, who: str, *, paused: bool) -> Done:
     view = await operations.subscriptions.update(OPERATOR, unsegment(fields["id"]), paused=paused)
-    return Done(("good", "Paused. Its events queue until you resume it." if paused else "Resumed."), view)
+    if paused:
+        return Done(("good", "Paused. Its events queue until you resume it."), view)
+    dead = f" It has {counted(view['dlq_count'], 'dead letter')}, for Redeliver all." if view["dlq_count"] else ""
+    return Done(("good", f"Resumed. What waits is sent now.{dead}"), view)
 
 
 async def allow(operations: Operations, fields: Fields, who: str) -> Done:

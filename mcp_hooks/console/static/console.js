@@ -14,9 +14,15 @@
 
 function showLocalTimes(root) {
   for (const time of root.querySelectorAll("time[data-local]")) {
-    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+    const dateStyle = time.dataset.local === "time" ? undefined : "medium";
+    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle, timeStyle: "medium" });
   }
 }
+
+// The server reads typed times, and draws the charts, in this zone.
+const ZONE = encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone);
+const HOME = new URL("..", document.currentScript.src).pathname.slice(0, -1);
+document.cookie = `zone=${ZONE}; path=${HOME}; samesite=lax${location.protocol === "https:" ? "; secure" : ""}`;
 
 const VISIBLE_MS = 2000;
 const HIDDEN_MS = 5000;
@@ -36,7 +42,7 @@ function showStale(cause) {
   if (!cause) return;
   document.title = `Not updating · ${document.title.replace(/^(Not updating · |\(\S+\) )/, "")}`;
   // "Just now" would soon be untrue.
-  for (const time of document.querySelectorAll("main time[datetime]")) time.dataset.local = "second";
+  for (const time of document.querySelectorAll("main time[datetime]")) time.dataset.local = "date and time";
   showLocalTimes(document);
 }
 
@@ -83,13 +89,23 @@ async function sendInPlace(form, button) {
   try {
     const body = new URLSearchParams(new FormData(form, button));
     const [status, page] = await fetchPage(form.action, { method: "POST", body });
-    if (status !== 200) return form.submit(); // The server explains on a page of its own, and acts only once.
+    if (status === 401) return showStale("ended");
+    if (status !== 200) return showRefusal(page);
     formsAnswered += 1;
     showPage(page);
     showWaiting(page);
   } catch {
     showStale("away");
   }
+}
+
+// The server explains on a page of its own. Going there would lose what was typed here.
+function showRefusal(page) {
+  const notice = Object.assign(document.createElement("p"), { className: "notice bad", role: "status" });
+  notice.dataset.keep = "";
+  notice.textContent = page.querySelector(".empty p")?.firstChild.textContent ?? "That did not work.";
+  document.querySelector("main > [role=status]")?.remove();
+  document.querySelector("main").prepend(notice);
 }
 
 async function keepCurrent() {

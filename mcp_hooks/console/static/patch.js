@@ -63,6 +63,7 @@ function patch(old, fresh, pinned) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  if (old.isEqualNode(fresh)) return; // A value may have thousands of lines.
   patchAttributes(old, fresh);
   if (old.hasAttribute("data-steady")) return patchSteadyList(old, fresh);
   const freshNodes = [...fresh.childNodes];

@@ -41,6 +41,8 @@ class Approval:
     ran_before_at: float | None = None
     grant_scope: str | None = None
     grant_id: str | None = None
+    settled_at: float = 0
+    """When it stopped being pending, or will at the latest."""
 
     @property
     def is_prompt(self) -> bool:
@@ -57,7 +59,7 @@ def _revised(tx: Tx, approval: Approval) -> Approval:
 
 
 def add(tx: Tx, approval: Approval) -> Approval:
-    approval = _revised(tx, approval)
+    approval = _revised(tx, replace(approval, settled_at=approval.expires_at))
     tx.run("insert_approval", **vars(approval))
     return approval
 
@@ -139,11 +141,11 @@ def pending(tx: Tx) -> list[Approval]:
 
 
 def newest(tx: Tx, limit: int) -> list[Approval]:
-    return _select(tx, limit=limit)
+    return _select(tx, limit=limit, by_request=True)
 
 
 def settled(tx: Tx, limit: int, before: tuple[float, str] | None) -> list[Approval]:
-    """The requests that are no longer pending, newest first. `before` is a request's time and id."""
+    """The requests that are no longer pending, last settled first. `before` is such a time and an id."""
     before_time, before_id = before or (None, None)
     return _select(tx, limit=limit, settled_by=times.now(), before_time=before_time, before_id=before_id)
 

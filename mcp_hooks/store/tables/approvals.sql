@@ -4,18 +4,19 @@ UPDATE approval_clock SET revision = revision + 1 RETURNING revision
 -- name: insert_approval
 INSERT INTO approvals (
     id, digest, status, owner, project, agent_id, tool, server, arguments, session, subscribers, requested_at,
-    ttl_seconds, expires_at, context, steps, revision, waiter, waiting_until, ran_before_at, grant_scope
+    ttl_seconds, expires_at, context, steps, revision, waiter, waiting_until, ran_before_at, grant_scope,
+    settled_at
 ) VALUES (
     :id, :digest, :status, :owner, :project, :agent_id, :tool, :server, :arguments, :session, :subscribers,
     :requested_at, :ttl_seconds, :expires_at, :context, :steps, :revision, :waiter, :waiting_until, :ran_before_at,
-    :grant_scope
+    :grant_scope, :settled_at
 )
 
 -- name: update_approval
 UPDATE approvals
 SET digest = :digest, status = :status, expires_at = :expires_at, decided_by = :decided_by, reason = :reason,
     context = :context, steps = :steps, revision = :revision, waiter = :waiter, waiting_until = :waiting_until,
-    used_digest = :used_digest, used_at = :used_at, grant_id = :grant_id
+    used_digest = :used_digest, used_at = :used_at, grant_id = :grant_id, settled_at = :settled_at
 WHERE id = :id AND digest IS NOT NULL
     AND status = 'approved'  -- if only_if_approved
 RETURNING id
@@ -33,8 +34,9 @@ SELECT * FROM approvals WHERE 1 = 1
     AND digest IS NOT NULL AND owner = :open_of  -- if open_of
     AND digest IS NOT NULL AND grant_scope = :open_in_scope  -- if open_in_scope
     AND (status <> 'pending' OR expires_at <= :settled_by)  -- if settled_by
-    AND (requested_at, id) < (:before_time, :before_id)  -- if before_id
-ORDER BY requested_at DESC, id DESC LIMIT :limit  -- if limit
+    AND (settled_at, id) < (:before_time, :before_id)  -- if before_id
+ORDER BY requested_at DESC, id DESC LIMIT :limit  -- if by_request
+ORDER BY settled_at DESC, id DESC LIMIT :limit  -- if settled_by
 
 -- name: count_pending_approvals
 SELECT count(*) FROM approvals WHERE status = 'pending'

@@ -51,6 +51,11 @@ class CallFilter:
     failed: bool = False
     since: float | None = None
     until: float | None = None
+    projects: list[str] | None = None
+    agent: str | None = None
+    """A client's or a caller's name."""
+    are_few: bool = False
+    """Whether `projects` and `agent` leave so few calls that it is quickest to read them all."""
 
 
 def index_positions(tx: Tx) -> IndexPositions:
@@ -79,8 +84,17 @@ def save(tx: Tx, rows: Sequence[CallRow], replaced: Sequence[CallRow]) -> None:
     tx.run_each("add_to_call_hour", [{"hour": hour, "tool": tool, **sums} for (hour, tool), sums in changes.items()])
 
 
-def hours_since(tx: Tx, hour: int) -> list[Row]:
-    return tx.rows("call_hours_since", hour=hour)
+def totals_since(tx: Tx, since: float) -> list[Row]:
+    """The `TOTALS` of each `tool` and `hour`. Those of the first hour are counted, because only its end is wanted."""
+    hour = int(since // 3600)
+    end = (hour + 1) * 3600
+    bounds = {"after": log.seq_before(tx, since), "upto": log.last_seq_until(tx, end), "since": since, "end": end}
+    first = [row | {"hour": hour} for row in tx.rows("call_totals_between", **bounds)]
+    return first + tx.rows("call_hours_since", hour=hour + 1)
+
+
+def waiting_for(tx: Tx, approval_ids: list[str]) -> list[CallRow]:
+    return [CallRow(**row) for row in tx.rows("calls_waiting_for", approval_ids=approval_ids)] if approval_ids else []
 
 
 def with_ids(tx: Tx, ids: list[str]) -> list[CallRow]:
@@ -123,8 +137,14 @@ def _walks(wanted: CallFilter) -> list[Row]:
         "also_failed": wanted.failed or None,
         "also_tool": wanted.tools,
     }
-    if wanted.tools == []:
+    if [] in (wanted.tools, wanted.projects):
         return []
+    if wanted.projects or wanted.agent:
+        is_walked = wanted.are_few and not wanted.conversation
+        checks |= {"projects": wanted.projects, "agent": wanted.agent, "grouped": True}
+        checks["of_few" if is_walked else "of_many"] = True
+        if is_walked:
+            return [checks]
     if wanted.conversation:
         return [checks | {"conversation": wanted.conversation}]
     if wanted.decision not in (None, "allowed"):
@@ -148,4 +168,5 @@ def approval_events(tx: Tx, call: CallRow) -> list[Event]:
 
 def prune(tx: Tx, upto: int, cutoff: float) -> None:
     tx.run("prune_calls", upto=upto)
+    tx.run("prune_turn_events", upto=upto)
     tx.run("prune_call_hours", hour=int(cutoff // 3600))

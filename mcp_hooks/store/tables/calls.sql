@@ -27,6 +27,15 @@ SELECT * FROM calls WHERE id IN :ids ORDER BY seq
 -- name: calls_from_id
 SELECT * FROM calls WHERE id >= :prefix ORDER BY id LIMIT 2
 
+-- name: calls_waiting_for
+SELECT * FROM calls WHERE decision = 'waiting' AND approval_id IN :approval_ids
+
+-- name: call_totals_between
+SELECT tool, COUNT(*) AS calls, COUNT(*) FILTER (WHERE outcome = 'error') AS failures,
+    COUNT(*) FILTER (WHERE decision = 'denied') AS denials, COUNT(*) FILTER (WHERE decision = 'waiting') AS waiting
+FROM calls WHERE seq > :after AND seq <= :upto AND started_at >= :since AND started_at < :end
+GROUP BY tool
+
 -- name: unfinished_calls
 SELECT * FROM calls WHERE end_seq IS NULL ORDER BY seq DESC LIMIT :limit
 
@@ -48,6 +57,12 @@ WHERE seq > :after AND seq <= :upto
     AND decision || '' = :also_decision  -- if also_decision
     AND caller = :caller  -- if caller
     AND caller || '' = :also_caller  -- if also_caller
+    AND conversation_id IN (  -- if of_few
+    AND conversation_id || '' IN (  -- if of_many
+        SELECT id FROM conversations WHERE conversations.calls > 0  -- if grouped
+            AND project IN :projects  -- if projects
+            AND :agent IN (client, conversations.caller)  -- if agent
+    )  -- if grouped
     AND started_at >= :since  -- if since
     AND started_at <= :until  -- if until
 ORDER BY seq

@@ -1,6 +1,7 @@
 """What is known of conversations: their projects and states, the tools that ran in them, and their processes."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal
@@ -27,6 +28,8 @@ class Turn:
     words: str | None = None
     """The open question, or the agent's last words. They are redacted."""
     has_failed: bool = False
+    died_in: float | None = None
+    """If the client's process ended during a turn, when that turn began."""
     status_file: str | None = None
     """Where the client itself notes whether it is busy."""
     variables: dict[str, str] = field(default_factory=dict)
@@ -77,12 +80,35 @@ def add_calls(tx: Tx, additions: Sequence[Row]) -> None:
     tx.run_each("add_conversation_calls", additions)
 
 
+def short_id(tx: Tx, conversation: str) -> str:
+    """Its shortest start, of 8 characters or more, that no other id has. Some clients' ids begin with the time."""
+    [beside] = tx.tuples("conversation_ids_beside", id=conversation)
+    shared = max(len(os.path.commonprefix([conversation, other or ""])) for other in beside)  # noqa: RUF071 (no paths)
+    return conversation[: max(8, shared + 1)]
+
+
+def groups(tx: Tx) -> list[Row]:
+    """Each `project`, `client` and `caller` that occur together, with their number of `calls`."""
+    return tx.rows("conversation_groups")
+
+
+def add_turn_events(tx: Tx, rows: Sequence[Row]) -> None:
+    tx.run_each("insert_turn_event", rows)
+
+
+def turn_events(tx: Tx, of: Conversation, after: int, upto: int, limit: int, *, newest_first: bool) -> list[int]:
+    """Their positions in the log."""
+    bounds = {"after": after, "upto": upto, "limit": limit, "newest_first": newest_first or None}
+    return [seq for (seq,) in tx.tuples("select_turn_events", id=of.id, caller=of.caller, **bounds)]
+
+
 def add_process(tx: Tx, session_id: str, process: str) -> None:
     tx.run("insert_process", session_id=session_id, process=process, now=times.now())
 
 
-def processes(tx: Tx, session_ids: list[str]) -> dict[str, str]:
-    return dict(tx.tuples("select_processes", session_ids=session_ids)) if session_ids else {}
+def process_of(tx: Tx, session_id: str) -> str | None:
+    process: str | None = tx.value("select_process", session_id=session_id)
+    return process
 
 
 def add_tools(tx: Tx, runs: Iterable[tuple[str, str]]) -> None:

@@ -19,13 +19,13 @@ DELETE FROM sessionless_conversations WHERE last_call_at < :before
 
 -- name: save_conversation_project
 INSERT INTO conversations AS known (caller, id, project, seen_at) VALUES (:caller, :id, :project, :now)
-ON CONFLICT (caller, id) DO UPDATE SET project = COALESCE(known.project, excluded.project), seen_at = :now
+ON CONFLICT (id, caller) DO UPDATE SET project = COALESCE(known.project, excluded.project), seen_at = :now
 RETURNING project
 
 -- name: save_conversation_state
 INSERT INTO conversations (caller, id, client, seen_at, process, state, since, turn)
 VALUES (:caller, :id, :client, :seen_at, :process, :state, :since, :turn)
-ON CONFLICT (caller, id) DO UPDATE
+ON CONFLICT (id, caller) DO UPDATE
 SET client = excluded.client, seen_at = excluded.seen_at, process = excluded.process, state = excluded.state,
     since = excluded.since, turn = excluded.turn
 
@@ -35,7 +35,7 @@ VALUES (
     :caller, :id, :project, :client, :seen_at, (SELECT process FROM processes WHERE session_id = :session_id), :calls,
     :last_call_seq
 )
-ON CONFLICT (caller, id) DO UPDATE
+ON CONFLICT (id, caller) DO UPDATE
 SET project = COALESCE(known.project, excluded.project), client = COALESCE(known.client, excluded.client),
     seen_at = CASE WHEN excluded.seen_at > known.seen_at THEN excluded.seen_at ELSE known.seen_at END,
     process = COALESCE(known.process, excluded.process), calls = known.calls + excluded.calls,
@@ -49,6 +49,24 @@ SELECT * FROM conversations WHERE 1 = 1
     AND state IN :states AND substr(process, 1, length(:machine)) = :machine  -- if states
 ORDER BY seen_at DESC LIMIT :limit  -- if limit
 
+-- name: conversation_ids_beside
+SELECT (SELECT MAX(id) FROM conversations WHERE id < :id) AS before, (SELECT MIN(id) FROM conversations WHERE id > :id) AS after
+
+-- name: conversation_groups
+SELECT project, client, caller, SUM(calls) AS calls FROM conversations GROUP BY project, client, caller
+
+-- name: insert_turn_event
+INSERT INTO turn_events (seq, caller, conversation_id) VALUES (:seq, :caller, :conversation_id)
+
+-- name: select_turn_events
+SELECT seq FROM turn_events WHERE conversation_id = :id AND caller = :caller AND seq > :after AND seq <= :upto
+ORDER BY seq
+    DESC  -- if newest_first
+LIMIT :limit
+
+-- name: prune_turn_events
+DELETE FROM turn_events WHERE seq <= :upto
+
 -- name: prune_conversations
 DELETE FROM conversations WHERE seen_at < :before
 
@@ -56,8 +74,8 @@ DELETE FROM conversations WHERE seen_at < :before
 INSERT INTO processes (session_id, process, started_at) VALUES (:session_id, :process, :now)
 ON CONFLICT (session_id) DO NOTHING
 
--- name: select_processes
-SELECT session_id, process FROM processes WHERE session_id IN :session_ids
+-- name: select_process
+SELECT process FROM processes WHERE session_id = :session_id
 
 -- name: prune_processes
 DELETE FROM processes WHERE started_at < :before

@@ -10,7 +10,7 @@ from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Row, Tx
 from mcp_hooks.store.tables import log, subscriptions
 
-STATUSES = ("pending", "ack", "dead", "failed", "skipped")
+STATUSES = ("pending", "ack", "dead", "failed", "purged", "skipped")
 _EVENT_COLUMNS = 7
 _ENDED = "ended: the subscription ended before this was sent"
 
@@ -115,10 +115,14 @@ def attempts(tx: Tx, delivery_id: int) -> list[Row]:
 
 
 def purge(tx: Tx, subscription_id: str, ids: list[int]) -> int:
-    """Take dead letters out of the DLQ. They stay on record as failed until retention removes them."""
+    """Take dead letters out of the DLQ. They stay on record until retention removes them."""
     purged = tx.run("purge_dead_letters", ids=ids)
     subscriptions.adjust_counts(tx, subscription_id, dead=-purged)
     return purged
+
+
+def purged_among(tx: Tx, ids: list[int]) -> set[int]:
+    return {row["id"] for row in tx.rows("purged_among", ids=ids)} if ids else set()
 
 
 def outside_dlq(tx: Tx, after: int, upto: int) -> list[Row]:

@@ -56,7 +56,10 @@ SELECT id, subscription_id FROM deliveries WHERE id IN :ids
 SELECT * FROM attempts WHERE delivery_id = :id ORDER BY started_at
 
 -- name: purge_dead_letters
-UPDATE deliveries SET status = 'failed' WHERE id IN :ids AND status = 'dead'
+UPDATE deliveries SET status = 'purged' WHERE id IN :ids AND status = 'dead'
+
+-- name: purged_among
+SELECT id FROM deliveries WHERE id IN :ids AND status = 'purged'
 
 -- name: deliveries_in_range
 SELECT id, status, waiting_since FROM deliveries WHERE event_seq > :after AND event_seq <= :upto AND status != 'dead'

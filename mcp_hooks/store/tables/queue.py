@@ -275,7 +275,10 @@ def make_due(tx: Tx, subscription_id: str, asked_at: float) -> int:
 
 def requeue(tx: Tx, subscription_id: str, ids: list[int]) -> int:
     """Give settled deliveries a whole new schedule."""
-    moved = {status: tx.run("requeue", ids=ids, status=status, now=times.now()) for status in ("dead", "failed", "ack")}
+    moved = {
+        status: tx.run("requeue", ids=ids, status=status, now=times.now())
+        for status in ("dead", "failed", "purged", "skipped", "ack")
+    }
     subscriptions.adjust_counts(tx, subscription_id, pending=sum(moved.values()), dead=-moved["dead"])
     if any(moved.values()):
         breakers.close(tx, subscription_id)

@@ -43,6 +43,7 @@ class Record:
     last_success_at: float | None
     failing_since: float | None
     last_error: str | None
+    changed_at: float | None
 
 
 def every(tx: Tx) -> list[Record]:

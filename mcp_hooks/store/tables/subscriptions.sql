@@ -10,7 +10,9 @@ INSERT INTO subscriptions (
     id, kind, owner, has_token, project, subscribed_at, options, target, endpoint, fingerprint, expires_at
 ) VALUES (:id, :kind, :owner, :has_token, :project, :now, :options, :target, :endpoint, :fingerprint, :expires_at)
 ON CONFLICT (id) DO UPDATE SET options = excluded.options, target = excluded.target, endpoint = excluded.endpoint,
-    fingerprint = excluded.fingerprint, expires_at = excluded.expires_at
+    fingerprint = excluded.fingerprint, expires_at = excluded.expires_at,
+    changed_at = CASE WHEN subscriptions.options = excluded.options AND subscriptions.fingerprint IS NULL
+        THEN subscriptions.changed_at ELSE :now END
 
 -- name: revive_subscription
 UPDATE subscriptions SET ended_at = NULL, subscribed_at = :now, every_project = 0, failing_since = NULL, last_error = NULL
