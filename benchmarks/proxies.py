@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import sys
 import time
-from statistics import median
+from statistics import median, quantiles
 
 from benchmarks.bench import ARGUMENTS, CHILD, PROGRAMS, cpu_seconds, peak_megabytes, report
 from benchmarks.http_pipeline import HttpPipeline
@@ -18,7 +18,7 @@ UNDER_HTTP_LOAD = 75 * IN_FLIGHT  # HTTP is several times slower, and the caller
 OURS, PLAIN, FASTMCP = "mcp-hooks", "plain SDK proxy", "FastMCP proxy"
 OURS_UNHEARD = f"{OURS}, with no subscriber"
 OURS_HTTP, PLAIN_HTTP = f"{OURS}, over HTTP", f"{PLAIN}, over HTTP"
-RATE, SINGLE, READY, MEMORY = COLUMNS = range(4)
+RATE, SINGLE, SLOWEST, READY, MEMORY = COLUMNS = range(5)
 """The places of a round's figures."""
 
 
@@ -47,7 +47,7 @@ async def one_round(bench, name, command):
         ready = time.monotonic() - start
         await calls(server, WARM_UP, IN_FLIGHT)
         await bench.arrivals(WARM_UP * sends)
-        single = median(await calls(server, ONE_BY_ONE, 1))
+        singles = await calls(server, ONE_BY_ONE, 1)
         await bench.arrivals(ONE_BY_ONE * sends)
         start = time.monotonic()
         await calls(server, under_load, IN_FLIGHT)
@@ -55,7 +55,7 @@ async def one_round(bench, name, command):
         memory = peak_megabytes(server.process.pid)
     finally:
         await server.stop()
-    return under_load / (end - start), single * 1000, ready, memory
+    return under_load / (end - start), median(singles) * 1000, quantiles(singles, n=100)[-1] * 1000, ready, memory
 
 
 async def compare(bench):
@@ -71,11 +71,10 @@ async def compare(bench):
     }
     rounds = [{name: await one_round(bench, name, command) for name, command in ways.items()} for _ in range(ROUNDS)]
     figures = {name: [median(each[name][column] for each in rounds) for column in COLUMNS] for name in ways}
-    print(
-        "| Way to the child | Calls a second | Median call | First `tools/list` | Peak memory |\n|---|---|---|---|---|"
-    )
-    for name, (rate, single, ready, memory) in figures.items():
-        print(f"| {name} | {rate:,.0f} | {single:.2f} ms | {ready:.2f} s | {memory:.0f} MB |")
+    print("| Way to the child | Calls a second | Median call | 99th percentile | First `tools/list` | Peak memory |")
+    print("|---|---|---|---|---|---|")
+    for name, (rate, single, slowest, ready, memory) in figures.items():
+        print(f"| {name} | {rate:,.0f} | {single:.2f} ms | {slowest:.2f} ms | {ready:.2f} s | {memory:.0f} MB |")
     return rounds
 
 
@@ -89,6 +88,7 @@ def report_ratios(rounds):
     report("the same with no subscriber", ratio(OURS_UNHEARD, PLAIN, RATE))
     report("calls a second, against FastMCP's proxy", ratio(OURS, FASTMCP, RATE))
     report("median call, against the plain SDK proxy", ratio(OURS, PLAIN, SINGLE))
+    report("99th percentile, against the plain SDK proxy", ratio(OURS, PLAIN, SLOWEST))
     report("first `tools/list`, against the plain SDK proxy", ratio(OURS, PLAIN, READY))
     report("peak memory", f"{median(each[OURS][MEMORY] for each in rounds):.0f} MB")
     report("over HTTP: calls a second, against the plain SDK proxy", ratio(OURS_HTTP, PLAIN_HTTP, RATE))

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from markupsafe import Markup, escape
+from html import escape
+
+from markupsafe import Markup
 
 from mcp_hooks.console.arguments import LINE_END, Argument, Piece, flattened, pieces
 
@@ -152,8 +154,8 @@ def _block(label: str, note: str, style: str, lines: list[Line], gist: list[Line
 
 
 def _marked(text: str) -> str:
-    return _html(pieces(text))
+    return escape(text) if text.isascii() and text.isprintable() else _html(pieces(text))
 
 
 def _html(parts: list[Piece]) -> str:
-    return "".join(f'<mark title="{escape(name)}">{text}</mark>' if name else str(escape(text)) for text, name in parts)
+    return "".join(f'<mark title="{escape(name)}">{text}</mark>' if name else escape(text) for text, name in parts)

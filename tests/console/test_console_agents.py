@@ -135,7 +135,7 @@ async def test_a_killed_process_leaves_no_call_running_or_about_to_run(project, 
     async with console(project, page, "phone", settings) as (hooks, tab), project.start("serve") as server:
         await server.initialize()
         for number, (tool, arguments) in enumerate(
-            [("p_mark", {}), ("p_sleep", {"seconds": 100, "text": "x" * 400_000})], start=10
+            [("p_mark", {}), ("p_wait", {"until": "never", "text": "x" * 400_000})], start=10
         ):
             await server.send({"id": number, "method": "tools/call", "params": {"name": tool, "arguments": arguments}})
         [request] = await eventually(hooks.approvals.pending)
