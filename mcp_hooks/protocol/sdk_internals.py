@@ -11,9 +11,9 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared._per_request_error import PerRequestError as PerRequestError
 from mcp.shared.dispatcher import Outbound
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
-from mcp_types import JSONRPCError, JSONRPCMessage
+from mcp_types import JSONRPCError, JSONRPCMessage, JSONRPCResponse
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcp_hooks._util.json import Json
 from mcp_hooks.protocol.eras import Context
@@ -58,6 +58,15 @@ async def end_session(manager: StreamableHTTPSessionManager, session_id: str) ->
         await manager._discard_session(session_id, transport)
 
 
+class AnswerEvent(dict[str, str]):
+    """The event of a legacy stream that holds the answer to its request, and so is its last."""
+
+
+def replace_legacy_streams(response: Callable[..., ASGIApp]) -> None:
+    """Have the SDK make this in place of `EventSourceResponse`. The patch affects the whole process."""
+    setattr(streamable_http, "EventSourceResponse", response)  # noqa: B010
+
+
 def replace_http_json(read: Callable[[bytes], Any], write: Callable[[JSONRPCMessage], bytes]) -> None:
     """Make the SDK's HTTP server transports of both eras read and write JSON with these functions.
 
@@ -66,7 +75,8 @@ def replace_http_json(read: Callable[[bytes], Any], write: Callable[[JSONRPCMess
 
     def legacy_event(transport: object, event: streamable_http.EventMessage) -> dict[str, str]:
         event_id = {"id": event.event_id} if event.event_id else {}
-        return {"event": "message", "data": write(event.message).decode(), **event_id}
+        kind = AnswerEvent if isinstance(event.message, JSONRPCResponse | JSONRPCError) else dict
+        return kind(event="message", data=write(event.message).decode(), **event_id)
 
     def modern_event(message: JSONRPCMessage) -> bytes:
         return b"event: message\r\ndata: %b\r\n\r\n" % write(message)

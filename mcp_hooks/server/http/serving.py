@@ -17,6 +17,7 @@ from mcp_hooks.protocol.lines import MAX_MESSAGE_BYTES
 from mcp_hooks.runtime import Runtime
 from mcp_hooks.server.http import bodies
 from mcp_hooks.server.http.accept import Negotiation
+from mcp_hooks.server.http.answers import AnswerOrStream
 from mcp_hooks.server.http.endpoint import McpEndpoint
 from mcp_hooks.server.http.hooks_route import HooksEndpoint
 from mcp_hooks.server.http.metrics import metrics_route
@@ -36,6 +37,7 @@ async def serve(server: ProxyServer, runtime: Runtime, more_routes: Callable[[Si
         runtime.mark_exposed()
     process.on_stop(stop.set)
     sdk_internals.replace_http_json(bodies.read, bodies.write)
+    sdk_internals.replace_legacy_streams(AnswerOrStream)
     manager = StreamableHTTPSessionManager(server.server, max_request_body_size=MAX_MESSAGE_BYTES, max_sessions=None)
     sessions = BoundedSessions(manager)
     server.server.middleware.insert(0, sessions.keep_while_running)
