@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
-
 from html import escape
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 

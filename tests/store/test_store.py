@@ -145,11 +145,6 @@ def test_migrations_are_numbered_without_a_gap():
     assert [int(name[:4]) for name in names] == list(range(1, len(names) + 1))
 
 
-async def test_by_default_a_commit_waits_for_the_disk(project):
-    async with project.hooks(deliver=False) as hooks:
-        assert await hooks.database.append(lambda tx: tx.run_sql("PRAGMA synchronous")) == [(2,)]
-
-
 @pytest.mark.parametrize("durability", ["power", "process"])
 async def test_the_write_ahead_log_stays_small_and_is_checkpointed_only_under_the_write_lock(
     project, monkeypatch, durability
@@ -172,9 +167,9 @@ async def test_the_write_ahead_log_stays_small_and_is_checkpointed_only_under_th
     monkeypatch.setattr(sqlite3, "connect", traced)
     async with project.hooks(deliver=False) as hooks:
         assert await hooks.database.append(lambda tx: tx.run_sql("PRAGMA wal_autocheckpoint")) == [(0,)]
-        for _ in range(100):
+        for _ in range(200):
             await hooks.emit("test.tick", text="word " * 40_000)
-        assert Path(f"{project.database}-wal").stat().st_size < 5_000_000
+        assert Path(f"{project.database}-wal").stat().st_size < 17_000_000
         with bulk.connect(project.database, "it") as database:
             assert database.tx.run_sql("PRAGMA wal_autocheckpoint") == [(0,)]
             assert database.compact(lambda *_: int).is_complete

@@ -5,7 +5,6 @@ import json
 import os
 import sqlite3
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,11 @@ from mcp_hooks._util.folders import make_private_folder
 from mcp_hooks.store.engine import checkpoints, locks
 from mcp_hooks.store.engine.availability import BusyError, EngineError, RestartNeededError, UncertainCommitError
 from mcp_hooks.store.engine.database import Access, Database, T, Tx, storable
+from mcp_hooks.store.engine.flushing import LogFlusher
 from mcp_hooks.store.engine.locks import Lock
 
-_CHECKPOINT_BYTES = 4_096_000
+_CHECKPOINT_BYTES = 16_000_000
+"""Writes wait during a checkpoint. At this size, fewer than one call in a hundred meets one."""
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 _EXTENSIONS = {"JSON": "SELECT * FROM json_each('[]')", "FTS5": "CREATE VIRTUAL TABLE probe USING fts5 (text)"}
 
@@ -34,10 +35,6 @@ def _missing_feature() -> str | None:
     return None
 
 
-def _new_disk_writer() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(1, thread_name_prefix="mcp-hooks-db-write")
-
-
 class _Connection(sqlite3.Connection):
     """A connection that knows whether it has the settings for writing."""
 
@@ -47,7 +44,8 @@ class _Connection(sqlite3.Connection):
 class SqliteDatabase(Database):
     """A `Database` in one SQLite file, in WAL mode.
 
-    Reads run in threads. Writes run on the event loop, or in one thread of their own if they wait for the disk.
+    Reads run in threads. Writes run on the event loop, where they are quicker than a hand-over to a thread, and then
+    wait for `LogFlusher`.
     """
 
     engine = "sqlite"
@@ -57,7 +55,8 @@ class SqliteDatabase(Database):
         self._path = path
         self._log_path = Path(f"{path}-wal")
         self._opened_file: os.stat_result | None = None
-        self._disk_writer = _new_disk_writer()
+        self._flusher = LogFlusher(self._log_path)
+        self._checkpointing: asyncio.Future[None] | None = None
 
     async def open(self) -> None:
         if lack := _missing_feature():
@@ -120,24 +119,48 @@ class SqliteDatabase(Database):
             # The log is cut back to this size when it restarts, so a larger file means that a checkpoint is due.
             connection.execute(f"PRAGMA journal_size_limit = {_CHECKPOINT_BYTES}")
             connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute(
+                "PRAGMA checkpoint_fullfsync = ON"
+            )  # On macOS, a plain fsync stops at the drive's cache.
         except sqlite3.Error:
             connection.close()
             raise
         return connection
 
     async def _stop_threads(self) -> None:
-        await asyncio.to_thread(self._disk_writer.shutdown, cancel_futures=True)
-        self._disk_writer = _new_disk_writer()
+        await self._flusher.close()
+        self._flusher, self._checkpointing = LogFlusher(self._log_path), None
         await super()._stop_threads()
 
     async def _try(self, access: Access, work: Callable[[Tx], T]) -> tuple[T, Tx]:
         if access.mode == "read":
             return await asyncio.wrap_future(self._threads.submit(self._transact, access, work))
-        if self.waits_for_disk or access.lock == locks.WHOLE_DATABASE:
-            return await asyncio.wrap_future(self._disk_writer.submit(self._transact, access, work, to_disk=True))
-        return self._transact(access, work)  # Without fsync, a write is quicker than a hand-over to a thread.
+        while self._checkpointing and not self._checkpointing.done():
+            await asyncio.wait([self._checkpointing])
+        if is_migration := access.lock == locks.WHOLE_DATABASE:
+            committed = await asyncio.wrap_future(self._threads.submit(self._transact, access, work))
+        else:
+            committed = self._transact(access, work)
+        try:
+            # A lease or an acknowledgement that a power cut undoes only leads to a repeat of its delivery.
+            if is_migration or (self.waits_for_disk and access.mode != "lease"):
+                await self._flusher.flush()
+        except OSError as error:
+            raise UncertainCommitError(self.label, error.strerror or "") from None
+        self._checkpoint_if_due()
+        return committed
 
-    def _transact(self, access: Access, work: Callable[[Tx], T], *, to_disk: bool = False) -> tuple[T, Tx]:
+    def _checkpoint_if_due(self) -> None:
+        def checkpoint() -> None:
+            with suppress(OSError, sqlite3.Error):  # The next commit tries again.
+                checkpoints.checkpoint(self._path, self._connection())
+
+        with suppress(OSError):
+            is_free = self._checkpointing is None or self._checkpointing.done()
+            if is_free and self._log_path.stat().st_size > _CHECKPOINT_BYTES:
+                self._checkpointing = self._flusher.start(checkpoint)
+
+    def _transact(self, access: Access, work: Callable[[Tx], T]) -> tuple[T, Tx]:
         self._require_same_file()
         mode, committing = access.mode, False
         try:
@@ -146,10 +169,6 @@ class SqliteDatabase(Database):
                     # A statement with RETURNING makes a temporary table, which takes 50 microseconds otherwise.
                     connection.execute("PRAGMA temp_store = MEMORY")
                     connection.has_written = True
-                    if to_disk:
-                        connection.execute("PRAGMA synchronous = FULL")
-                        # On macOS, a plain fsync stops at the drive's cache.
-                        connection.execute("PRAGMA fullfsync = ON")
                 tx = Tx(self, connection.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE"))
                 if mode != "read" and access.lock != locks.WHOLE_DATABASE and tx.value("get_version") > self.format:
                     raise self._newer_format()
@@ -164,8 +183,4 @@ class SqliteDatabase(Database):
                 raise UncertainCommitError(self.label, str(error)) from None
             busy = error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
             raise (BusyError if busy else EngineError)(f"The database {self.label} cannot be used: {error}.") from None
-        if committing:
-            with suppress(OSError, sqlite3.Error):  # The commit stands, and the next commit retries the checkpoint.
-                if self._log_path.stat().st_size > _CHECKPOINT_BYTES:
-                    checkpoints.checkpoint(self._path, connection)
         return result, tx
