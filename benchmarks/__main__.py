@@ -24,6 +24,7 @@ from benchmarks import (
     redaction,
     rules,
     scale,
+    sessions,
     waiting,
 )
 from benchmarks.bench import Bench
@@ -40,6 +41,7 @@ PARTS = {
     "rules": rules.a_hundred,
     "packs": packs.in_a_large_repository,
     "hook": agent_hooks.against_an_empty_python,
+    "sessions": sessions.eight_agents,
     "scale": scale.across_a_network,
     "million": backlogs.a_million,
     "finding": finding.calls_and_text,

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -75,10 +76,22 @@ from mcp_hooks.subscriptions.registry import Registry
 FLUSH_SECONDS = 1.5
 
 
+@dataclass(frozen=True)
+class Guest:
+    """Describes a relay's session, whose runtime lives in the background process beside the one that delivers."""
+
+    host: "Runtime"
+    session_id: str
+    cwd: str
+    process: str | None
+    """The relay's."""
+
+
 class Runtime:
     """The parts of one process. Making it touches nothing outside; `open` starts it, and may be used again."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, guest: Guest | None = None) -> None:
+        self.guest = guest
         self.config = LiveConfig(config)
         self.config.follow(self._follow_edit)
         self.database = engines.choose(config.database, config.database_label)
@@ -86,6 +99,8 @@ class Runtime:
         self.stats = Stats()
         self.catalogue = Catalogue()
         self.factory = EventFactory(config.redactor)
+        if guest:
+            self.factory.session["session_id"] = guest.session_id
         self.listeners = Listeners()
         self.pacer = Pacer()
         self.is_exposed = False
@@ -161,7 +176,7 @@ class Runtime:
         recorder = CallRecorder(self.config, self.emitter)
         self.lifecycle = Lifecycle(recorder, self.gate, self.approval_wait, ResultRedactor(self.config))
         self.continuations = Continuations(self.database, self.vault)
-        self.conversations = Conversations(self.database, self.vault)
+        self.conversations = Conversations(self.database, self.vault, self.factory.session["session_id"])
         spill_folder = folder_for(self.config.current.database, self.config.current.database_label)
         self.handoffs = HookHandoffs(
             self.database, self.vault, marker=spill_folder.with_name(f"{spill_folder.name}.claims")
@@ -237,7 +252,10 @@ class Runtime:
                 jobs.start("watch the database", self.database.watch)
                 jobs.start("watch approvals", self._approval_watcher.run)
                 jobs.start("follow other processes", self.worker.follow_other_processes)
-                async with self._delivering(serves_http) if deliver else nullcontext():
+                jobs.start("name this process", self._name_process)
+                async with (
+                    self._delivering(serves_http) if deliver else self._flushing() if self.guest else nullcontext()
+                ):
                     await asyncio.sleep(0)  # The journal must be running before the first emit waits for it.
                     yield self
         finally:
@@ -263,6 +281,14 @@ class Runtime:
                 await self.connections.close()
 
     @asynccontextmanager
+    async def _flushing(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            with anyio.move_on_after(FLUSH_SECONDS, shield=True):
+                await self.journal.flush()
+
+    @asynccontextmanager
     async def _delivering(self, serves_http: bool) -> AsyncIterator[None]:
         if self.config.current.enabled:
             await self.operations.subscriptions.warn_of_pauses()
@@ -271,7 +297,6 @@ class Runtime:
                 jobs.start("deliver webhooks", self.worker.run)
                 jobs.start("match postponed events", self.late_matcher.run)
                 jobs.start("follow the config", partial(self._watcher.run, serves_http=serves_http))
-                jobs.start("name this process", self._name_process)
                 self._start_chores(jobs)
                 try:
                     yield
@@ -313,14 +338,13 @@ class Runtime:
         """Lets others tell whether the calls of this process still run. Before its first call, that does not matter."""
         while not self.stats.events["tool_call"]:
             await self.database.changed.wait(self.database.changed.rings)
-        session = self.factory.session["session_id"]
-        with suppress(StoreError):
-            await self.database.write(
-                lambda tx: conversations.add_process(tx, session, liveness.this_process()), lock=None
-            )
+        session_id = self.factory.session["session_id"]
+        if process := self.guest.process if self.guest else liveness.this_process():
+            with suppress(StoreError):
+                await self.database.write(lambda tx: conversations.add_process(tx, session_id, process), lock=None)
 
     def _after_commit(self, events: Sequence[Event], queued_for: set[str]) -> None:
-        self.worker.wake(queued_for)
+        (self.guest.host if self.guest else self).worker.wake(queued_for)
         for event in events:
             self.stats.events[event.type] += 1
             self.stats.calls.observe(event)

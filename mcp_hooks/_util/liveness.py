@@ -35,9 +35,14 @@ def this_machine() -> str:
     return f"{socket.gethostname()}/{namespace.stat().st_ino if namespace.exists() else ''}"
 
 
+def name_of(pid: int) -> str | None:
+    found = _running(pid)
+    return str(found) if found else None
+
+
 @cache
-def this_process() -> str:
-    return str(_running(os.getpid()))
+def this_process() -> str | None:
+    return name_of(os.getpid())
 
 
 def program_behind(pid: int) -> str | None:
@@ -48,8 +53,7 @@ def program_behind(pid: int) -> str | None:
         process: psutil.Process | None = psutil.Process(pid)
         while process and process.name() in _GO_BETWEENS:
             process = process.parent()
-        if process and (found := _running(process.pid)):
-            return str(found)
+        return name_of(process.pid) if process else None
     return None
 
 

@@ -21,7 +21,8 @@ _LONGEST_ID = 200
 class Conversations:
     """Gives out conversation ids. A conversation is always of one caller."""
 
-    def __init__(self, database: Database, vault: Vault) -> None:
+    def __init__(self, database: Database, vault: Vault, session_id: str) -> None:
+        self._session_id = uuid.UUID(session_id)
         self._database = database
         self._vault = vault
         self._of_process: dict[str, str] = {}
@@ -29,9 +30,9 @@ class Conversations:
         """For each caller and client, the id and when it was last saved, with the longest unused first."""
 
     def of_process(self, caller: Caller) -> str:
-        """On stdio, a process serves one conversation."""
+        """On stdio, a session is one conversation, also when a relay takes it to another process."""
         if caller.name not in self._of_process:
-            self._of_process[caller.name] = str(uuid.uuid4())
+            self._of_process[caller.name] = str(uuid.uuid5(self._session_id, ascii(caller.name)))
         return self._of_process[caller.name]
 
     def of_session(self, caller: Caller, session_id: str) -> str:

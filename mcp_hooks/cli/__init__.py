@@ -11,7 +11,11 @@ def main() -> None:
         from mcp_hooks.cli import hook
 
         hook.run(arguments)
-    else:
-        from mcp_hooks.cli import group
+    is_as_installed = os.environ.get("MCP_HOOKS_INSTALLED") == "serve" and arguments[:-1] == ["--config"]
+    if command == ["serve"] and is_as_installed and os.name == "posix":
+        from mcp_hooks.daemon import relay
 
-        group.main(prog_name="mcp-hooks")
+        relay.run(os.path.abspath(os.path.expanduser(arguments[-1])))
+    from mcp_hooks.cli import group
+
+    group.main(prog_name="mcp-hooks")

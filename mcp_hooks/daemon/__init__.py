@@ -1,5 +1,5 @@
-"""The background process that answers agents' hooks, so that a hook need not load the whole program.
+"""The background process that answers agents' hooks, and serves their `hooks` servers' sessions through `relay`.
 
-`client`, `address` and `messages` run in every hook. They use `os.path` and the C modules behind `socket` and
-`hashlib`, because importing the usual ones would double a hook's time.
+Neither has to load the whole program then. `client`, `address` and `messages` run in every hook. They use `os.path`
+and the C modules behind `socket` and `hashlib`, because importing the usual ones would double a hook's time.
 """

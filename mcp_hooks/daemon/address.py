@@ -10,7 +10,7 @@ from mcp_hooks import version
 from mcp_hooks.daemon.messages import HookFailed
 
 _OUR_VARIABLES = ("MCP_HOOKS_", "EVOKORE_", "INPUT_", "SSL_CERT_")
-_SENT_WITH_EACH_REQUEST = ("MCP_HOOKS_AGENT_ID", "MCP_HOOKS_ROLE", "EVOKORE_ROLE")
+_SENT_WITH_EACH_REQUEST = ("MCP_HOOKS_AGENT_ID", "MCP_HOOKS_ROLE", "EVOKORE_ROLE", "MCP_HOOKS_INSTALLED")
 _PATH_VARIABLES = ("MCP_HOOKS_DB", "SSL_CERT_FILE", "SSL_CERT_DIR")
 # A socket's whole path may have only 103 bytes on macOS.
 _LONGEST_FOLDER = 75

@@ -5,7 +5,7 @@ import errno
 import time
 
 from mcp_hooks.daemon.address import Address, is_same_user
-from mcp_hooks.daemon.messages import LENGTH_BYTES, TAKEN, HookFailed, Request, decode_reply
+from mcp_hooks.daemon.messages import HOSTED, LENGTH_BYTES, TAKEN, HookFailed, Request, decode_reply
 
 _TAKE_SECONDS = 90
 """How long a process that shows signs of life may need to take a request, as when it upgrades a large database."""
@@ -20,7 +20,9 @@ def ask(config_file: str, request: Request) -> bytes:
     """Returns what the hook should print, or raises `HookFailed`."""
     if hasattr(_socket, "AF_UNIX"):
         try:
-            return _ask_background_process(Address(config_file), request)
+            reply, connection = _exchange(Address(config_file), request)
+            connection.close()
+            return reply
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise HookFailed(f"The background process cannot be reached: {error}.") from None
@@ -29,16 +31,32 @@ def ask(config_file: str, request: Request) -> bytes:
     return answer_in_this_process(config_file, request)
 
 
-def _ask_background_process(address: Address, request: Request) -> bytes:
+def open_session(config_file: str, request: Request) -> _socket.socket | None:
+    """A connection that carries MCP, or None if the background process cannot host this config's sessions."""
+    try:
+        reply, connection = _exchange(Address(config_file), request)
+    except (HookFailed, OSError):
+        return None
+    if reply != HOSTED:
+        connection.close()
+        return None
+    connection.settimeout(None)
+    return connection
+
+
+def _exchange(address: Address, request: Request) -> tuple[bytes, _socket.socket]:
+    """The reply, and its connection, which is still open."""
     try:
         for _ in range(_TRIES):
             connection = _connect(address)
             try:
                 if _hand_over(connection, request, address):
                     length = int.from_bytes(_receive(connection, LENGTH_BYTES, address))
-                    return decode_reply(_receive(connection, length, address))
-            finally:
+                    return decode_reply(_receive(connection, length, address)), connection
+            except BaseException:
                 connection.close()
+                raise
+            connection.close()
         cause = "did not start"
     except TimeoutError:
         cause = f"did not respond within {_TAKE_SECONDS} s"

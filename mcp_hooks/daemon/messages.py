@@ -2,6 +2,8 @@
 
 The hook sends a length and a `Request`. The process sends `TAKEN` at once, and later a length and its reply.
 A request that was not taken has had no effect, so the hook may send it again.
+
+A relay sends a `Request` that names its session. If the reply is `HOSTED`, the connection then carries MCP's lines.
 """
 
 import marshal
@@ -10,6 +12,9 @@ import time
 
 TAKEN = b"+"
 LENGTH_BYTES = 8
+HOSTED = b"hosted"
+HANDOVER = b"mcp-hooks: handover\n"
+"""A line among MCP's. From the process: go on with my successor. From the relay: I have, and the session goes on."""
 
 
 class HookFailed(Exception):
@@ -33,6 +38,11 @@ class Request:
         """Whether the client goes on while this hook runs: at the end of a turn, or beside its own prompt."""
         self.parent_pid: int | None = None
         self.variables: dict[str, str] = {}
+        self.session_id: str | None = None
+        """Set by a relay, which keeps it for as long as it runs."""
+        self.relay_pid: int | None = None
+        self.is_resumed = False
+        """Whether an earlier background process has served this relay."""
 
     def read_environment(self) -> None:
         self.parent_pid = os.getppid() if os.name == "posix" else None  # Windows puts launchers in between.

@@ -9,11 +9,11 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from mcp_hooks._util import process
-from mcp_hooks._util.errors import StoreError, describe
+from mcp_hooks._util.errors import HooksError, StoreError, describe
 from mcp_hooks._util.logs import log, log_to_stderr
 from mcp_hooks._util.tasks import until_beat
 from mcp_hooks.config.stamps import stamps_of
-from mcp_hooks.daemon import answers, messages
+from mcp_hooks.daemon import answers, messages, sessions
 from mcp_hooks.daemon.address import is_same_user
 from mcp_hooks.daemon.lock import DaemonLock
 from mcp_hooks.daemon.messages import HookFailed, Request
@@ -46,6 +46,7 @@ class Daemon:
         self._connections: set[asyncio.Task[None]] = set()
         self._last_request_at = time.monotonic()
         self._leaving = asyncio.Event()
+        self._sessions = sessions.Sessions()
 
     async def run(self) -> None:
         beating = asyncio.create_task(self._beat())
@@ -89,6 +90,7 @@ class Daemon:
         self._leave("it was told to stop")
         if self._runtime:
             self._runtime.end_waits()
+        self._sessions.end_waits()
 
     def _leave(self, because: str) -> None:
         if self._lock.is_held:
@@ -96,6 +98,7 @@ class Daemon:
         self._lock.give_up()
         if self._runtime:  # The hooks that wait for an event then ask the next process.
             self._runtime.operations.inbox.closing = True
+        self._sessions.hand_over()
         self._leaving.set()
 
     async def _wait_until_unneeded(self, stack: AsyncExitStack) -> None:
@@ -112,6 +115,8 @@ class Daemon:
                 await self._try_database(stack, self._runtime)
             elif self._is_idle(self._runtime):
                 self._leave("it is idle")
+            elif self._sessions:  # They follow an edit only by moving to the next process.
+                self._give_way_if_outdated()
             self._give_way_if_database_changed()
 
     async def _try_database(self, stack: AsyncExitStack, stand_in: Runtime) -> None:
@@ -154,13 +159,20 @@ class Daemon:
                 length = int.from_bytes(await reader.readexactly(messages.LENGTH_BYTES))
                 request = Request.decode(await reader.readexactly(length))
             self._give_way_if_outdated()
-            if self._lock.is_held:
+            if self._lock.is_held and request.session_id:
+                host = self._runtime if self._runtime and sessions.can_host(self._runtime, request) else None
+                writer.write(messages.TAKEN + messages.encode_reply(messages.HOSTED if host else b""))
+                if host:
+                    await self._sessions.serve(host, request, reader, writer.get_extra_info("socket"))
+            elif self._lock.is_held:
                 writer.write(messages.TAKEN)
                 reply = messages.encode_reply(await self._answer(request, reader))
                 if not writer.is_closing():
                     writer.write(reply)
         except (EOFError, OSError, ValueError, TypeError) as error:
             log.debug("A hook's request could not be read: %s", error)
+        except HooksError as error:
+            log.warning("A relay's session ended: %s", error)
         finally:
             self._last_request_at = time.monotonic()
             writer.close()

@@ -47,7 +47,10 @@ class HookedServer:
             toolbox=self.toolbox,
             backend=backend,
         )
-        self.end_reason: Literal["shutdown", "stdin_closed"] = "shutdown"
+        self.end_reason: Literal["shutdown", "stdin_closed"] | None = "shutdown"
+        """None for a relay's session that goes on in another process."""
+        self.is_resumed = False
+        """Whether it is a relay's session that began in another process."""
         self._server = server
         self._runtime = runtime
         self._backend = backend
@@ -68,26 +71,33 @@ class HookedServer:
         """Runs the runtime between `session_start` and `session_end`. `prepare` runs just before `session_start`."""
         runtime = self._runtime
         if start.transport == "stdio":
-            runtime.factory.session["cwd"] = self.tool_calls.cwd = str(Path.cwd())
+            runtime.factory.session["cwd"] = self.tool_calls.cwd = (
+                runtime.guest.cwd if runtime.guest else str(Path.cwd())
+            )
             runtime.factory.project = runtime.config.current.command_line.project
         # Under `attach` the host does its own listening and authentication, and the start names no port of ours.
-        async with runtime.open(deliver=True, serves_http=start.port is not None), background_jobs() as jobs:
+        async with (
+            runtime.open(deliver=not runtime.guest, serves_http=start.port is not None),
+            background_jobs() as jobs,
+        ):
             jobs.start("look for changed tools", self._backend.watch)
             if prepare:
                 await prepare()
-            runtime.emitter.record(start)
+            if not self.is_resumed:
+                runtime.emitter.record(start)
             try:
                 yield
             finally:
-                runtime.emitter.record(SessionEnd(transport=start.transport, reason=self.end_reason))
-                await self._end_own_conversation()
+                if self.end_reason:
+                    runtime.emitter.record(SessionEnd(transport=start.transport, reason=self.end_reason))
+                    await self._end_own_conversation()
 
     async def _end_own_conversation(self) -> None:
         """On stdio the process is the conversation, and its subscriptions end with it."""
         runtime = self._runtime
         caller = caller_from({}, None, runtime.config.current)
         whose = caller.name, runtime.conversations.of_process(caller)
-        if runtime.operations.inbox.may_have_subscriptions(*whose):
+        if runtime.guest or runtime.operations.inbox.may_have_subscriptions(*whose):
             with anyio.move_on_after(1, shield=True), suppress(StoreError):
                 await runtime.operations.inbox.end(*whose)
 

@@ -19,7 +19,7 @@ from mcp_hooks.protocol.eras import ENDLESS_METHODS
 from mcp_hooks.protocol.lines import Lines
 from mcp_hooks.protocol.outbox import Outbox
 from mcp_hooks.protocol.peer import Peer
-from mcp_hooks.protocol.pipes import PipeWriter, open_reader
+from mcp_hooks.protocol.pipes import PipeWriter, Writer, open_reader
 from mcp_hooks.server.proxy_server import ProxyServer
 
 _LAST_ANSWERS_SECONDS = 1  # A client that closes stdin sends SIGTERM about 2 s later.
@@ -99,15 +99,31 @@ class _BlockingWriter:
         pass
 
 
-class _Client(Peer):
-    """The one client, at the other end of stdin and stdout."""
+class Client(Peer):
+    """The one client, at the other end of stdin and stdout, or of a relay."""
 
-    def __init__(self, reader: asyncio.StreamReader, stdout: int, server: ProxyServer) -> None:
-        self.outbox = Outbox(PipeWriter(stdout) if _is_pipe(stdout) else _BlockingWriter(stdout), self._note_stall)
-        lines = Lines(reader, self.outbox, self._note_noise, server.hooked.tool_calls.record_rejected)
+    def __init__(self, reader: asyncio.StreamReader, writer: Writer, server: ProxyServer) -> None:
+        self.outbox = Outbox(writer, self._note_stall)
+        self.on_other_line: Callable[[bytes], None] = self._note_noise
+        """Is given each line that is not JSON-RPC."""
+        lines = Lines(
+            reader, self.outbox, lambda line: self.on_other_line(line), server.hooked.tool_calls.record_rejected
+        )
         super().__init__(lines, "The client")
+        self.scope = anyio.CancelScope()
+        """Cancelling it ends the session in order."""
+        self._server = server
         self._directory = server.proxy.directory
         self._throttle = Throttle()
+
+    async def serve(self) -> None:
+        eras = EitherEra(self._server.server, self, self._server.hooked.tool_calls.record_rejected)
+        async with self._server.running(SessionStart(transport="stdio")):
+            with self.scope:
+                await self.run(eras.on_request, eras.on_notify)
+            with anyio.move_on_after(_LAST_ANSWERS_SECONDS):
+                await self.outbox.wait_until_empty()
+            await self.outbox.close()
 
     async def at_end_of_input(self) -> None:
         """Wait briefly after stdin ends, so that requests that were piped in still get their answers."""
@@ -130,19 +146,13 @@ async def serve(server: ProxyServer, config: LiveConfig) -> None:
         # This runs outside any task, where anyio cannot tell the time if sniffio is installed.
         server.hooked.end_reason = "stdin_closed"
         seconds = config.current.settings.startup_seconds + _LAST_ANSWERS_SECONDS
-        asyncio.get_running_loop().call_later(seconds, scope.cancel)
+        asyncio.get_running_loop().call_later(seconds, client.scope.cancel)
 
-    (incoming, outgoing), scope, reader = _take_wire(), anyio.CancelScope(), _Stdin(on_end)
+    (incoming, outgoing), reader = _take_wire(), _Stdin(on_end)
+    client = Client(reader, PipeWriter(outgoing) if _is_pipe(outgoing) else _BlockingWriter(outgoing), server)
     if _is_pipe(incoming):
         await open_reader(incoming, reader)
     else:
         _ThreadedInput(incoming, reader).start()
-    client = _Client(reader, outgoing, server)
-    eras = EitherEra(server.server, client, server.hooked.tool_calls.record_rejected)
-    process.on_stop(scope.cancel)
-    async with server.running(SessionStart(transport="stdio")):
-        with scope:
-            await client.run(eras.on_request, eras.on_notify)
-        with anyio.move_on_after(_LAST_ANSWERS_SECONDS):
-            await client.outbox.wait_until_empty()
-        await client.outbox.close()
+    process.on_stop(client.scope.cancel)
+    await client.serve()

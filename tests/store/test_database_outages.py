@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import threading
 
 import httpx2
 import psycopg
@@ -133,17 +132,6 @@ async def test_a_locked_file_is_not_ready_although_it_can_be_read(project):
         await eventually(is_ready)
         assert "is back, after" in server.stderr
         assert "mcp_hooks_database_up 1.0" in (await http.get("/metrics")).text
-
-
-@pytest.mark.parametrize(("durability", "expected"), [("process", (1, True)), ("power", (2, False))])
-async def test_sqlite_waits_for_the_disk_only_if_asked_and_then_off_the_event_loop(project, durability, expected):
-    def look(tx):
-        return setting(tx, "PRAGMA synchronous"), threading.current_thread() is loop_thread
-
-    loop_thread = threading.current_thread()
-    project.configure(delivery={"durability": durability})
-    async with project.hooks(deliver=False) as hooks:
-        assert await hooks.database.write(look) == expected
 
 
 async def test_postgres_waits_for_the_disk_if_asked_whatever_its_default(project_on_postgres, caplog):

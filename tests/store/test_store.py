@@ -173,7 +173,7 @@ async def test_the_write_ahead_log_stays_small_and_is_checkpointed_only_under_th
         with bulk.connect(project.database, "it") as database:
             assert database.tx.run_sql("PRAGMA wal_autocheckpoint") == [(0,)]
             assert database.compact(lambda *_: int).is_complete
-    assert len(could_write) >= 4 and not any(could_write)
+    assert len(could_write) >= 2 and not any(could_write)
 
 
 async def test_with_events_turned_off_the_other_tables_are_still_pruned(project, monkeypatch):

@@ -1,0 +1,106 @@
+"""The `hooks` server as `install` sets it up: a relay to the background process."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import eventually
+from tests.support.hooked_agent import Agent
+from tests.support.project import call, plain, refusal, webhook
+
+pytestmark = pytest.mark.anyio
+
+AS_INSTALLED = {"MCP_HOOKS_INSTALLED": "serve"}
+
+
+def relay(project, folder=None, env=None, **options):
+    arguments = "serve", "--config", str(project.path)
+    return project.client(*arguments, cwd=folder, env=AS_INSTALLED | (env or {}), **options)
+
+
+async def test_relays_share_the_hooks_process_and_keep_their_own_project_and_caller(project, daemons, receiver):
+    project.configure(webhooks=[webhook(receiver)])
+    (shop := project.folder / "shop").mkdir()
+    await Agent(project, "codex").hook("SessionStart")
+    async with (
+        relay(project, shop) as here,
+        relay(project, era="legacy") as elsewhere,
+        relay(project, shop, {"MCP_HOOKS_AGENT_ID": "bot"}) as named,
+    ):
+        await call(here, "memory_event_publish", event="work.done", data={})
+        found = [
+            (await call(each, "memory_events_poll", events="work.done", since="1h"))["events"]
+            for each in (here, elsewhere, named)
+        ]
+        assert [len(events) for events in found] == [1, 0, 0]
+        assert found[0][0]["data"]["project"] == found[0][0]["data"]["cwd"] == str(shop)
+        servers = [child for child in psutil.Process().children() if "serve" in child.cmdline()]
+        assert len(daemons.pids()) == 1 and len(servers) == 3
+        assert not any("pydantic" in Path(f"/proc/{each.pid}/maps").read_text() for each in servers)
+    ends = await receiver.wait(3, "session_end")
+    assert {post.data["session_id"] for post in ends} == {
+        post.data["session_id"] for post in receiver.of("session_start")
+    }
+    assert {row["state"] for row in await project.json("conversations") if row["calls"]} == {"ended"}
+
+
+@pytest.mark.parametrize("how", ["kill", "stop", "edit"])
+async def test_a_session_and_its_subscription_outlast_the_background_process(project, daemons, receiver, era, how):
+    project.configure(webhooks=[webhook(receiver, "session_*")])
+    async with relay(project, era=era) as client, project.hooks(deliver=False) as hooks:
+        chosen = {"subscription_id": (await call(client, "memory_subscribe", events="work.done"))["id"]}
+        polling = asyncio.create_task(client.call_tool("memory_events_poll", chosen | {"wait_seconds": 30}))
+        await eventually(lambda: _has_poll_begun(hooks))
+        [first] = daemons.pids()
+        if how == "edit":
+            project.configure(webhooks=[webhook(receiver, "session_*")], permissions={"rules": {"*_test": "deny"}})
+            await eventually(lambda: daemons.pids() not in ([first], []))
+            assert "is denied" in await refusal(client, "memory_subscription_test", id="x")
+        else:
+            os.kill(first, signal.SIGKILL if how == "kill" else signal.SIGTERM)
+            [outcome] = await asyncio.gather(polling, return_exceptions=True)
+            assert ("may or may not have run" in str(outcome)) == (how == "kill")
+            polling = asyncio.create_task(client.call_tool("memory_events_poll", chosen | {"wait_seconds": 30}))
+        await project.run("emit", "work.done", "{}")
+        assert [event["event"] for event in (await polling).structured_content["events"]] == ["work.done"]
+        await eventually(lambda: not psutil.pid_exists(first) or psutil.Process(first).status() == "zombie")
+        assert len({each["conversation_id"] for each in (await hooks.calls.list())[0]}) == 1
+    await receiver.wait(1, "session_end")
+    assert sorted({post.body["id"]: post.event for post in receiver.posts}.values()) == ["session_end", "session_start"]
+    assert "Traceback" not in daemons.log + project.stderr
+
+
+async def _has_poll_begun(hooks):
+    return (await hooks.calls.list(tool="memory_events_poll"))[0]
+
+
+async def test_a_config_with_servers_gets_a_whole_server_also_after_an_edit(project, daemons):
+    async with relay(project, era="legacy") as client:
+        await client.list_tools()
+        project.configure(servers={"p": plain()})
+
+        async def offers_it():
+            return "p_echo" in [tool.name for tool in (await client.list_tools()).tools]
+
+        await eventually(offers_it)
+        upstream = psutil.Process(int(await call(client, "p_pid")))
+        assert os.getpid() in [each.pid for each in upstream.parents()]
+        async with relay(project) as later:
+            assert psutil.Process(int(await call(later, "p_pid"))).parent().ppid() == os.getpid()
+    await eventually(lambda: not upstream.is_running() or upstream.status() == "zombie")
+
+
+async def test_a_broken_config_is_named_at_the_start_and_a_session_goes_on_once_it_is_mended(project, daemons):
+    async with project.start("serve", "--config", str(project.path), env=AS_INSTALLED) as server:
+        await server.initialize()
+        project.path.write_text("{")
+        await eventually(lambda: "not valid JSON" in server.stderr)
+        failed = await project.run("serve", "--config", str(project.path), env=AS_INSTALLED)
+        assert (failed.returncode, "not valid JSON" in failed.stderr) == (2, True)
+        assert "error" in await server.call("memory_list_subscriptions")
+        project.configure()
+        assert "result" in await server.call("memory_list_subscriptions")
