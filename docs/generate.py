@@ -80,7 +80,8 @@ def command_help(command, parent, name):
     context = click.Context(command, parent, name, terminal_width=110, **command.context_settings)
     yield from [f"## {context.command_path}", f"```text\n{command.get_help(context)}\n```"]
     for child_name, child in getattr(command, "commands", {}).items():
-        yield from command_help(child, context, child_name)
+        if not child.hidden:
+            yield from command_help(child, context, child_name)
 
 
 def cli_page():

@@ -1,4 +1,9 @@
-"""What each real agent does after `mcp-hooks install`. The file's name keeps it out of `make test`."""
+"""What each real agent does after `mcp-hooks install`. The file's name keeps it out of `make test`.
+
+`make agents` installs the versions in `package.json` (about 800 MB). It runs each with a temporary home folder and a
+stand-in model, in a network namespace that has only loopback, so it needs no account or key. It needs Linux, Node 20,
+`ip`, and root or unprivileged user namespaces. Codex gets a flag in place of trusting the hooks in `/hooks`.
+"""
 
 import json
 import re
