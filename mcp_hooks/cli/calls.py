@@ -21,9 +21,16 @@ if TYPE_CHECKING:
 _COLUMNS = ["time", "id", "project", "caller", "conversation", "tool", "decision", "rule", "outcome", "ms", "arguments"]
 
 
+def _as_project(_context: click.Context, _option: click.Parameter, typed: str | None) -> str | None:
+    is_folder = typed and (typed.startswith((".", "~")) or os.sep in typed)
+    return project_of(str(Path(typed).expanduser().absolute())) if typed and is_folder else typed
+
+
 @click.command()
 @click.argument("call_id", metavar="[ID]", required=False)
-@click.option("--project", metavar="FOLDER", help="A project's folder, such as ., or its last name.")
+@click.option(
+    "--project", metavar="FOLDER", callback=_as_project, help="A project's folder, such as ., or its last name."
+)
 @click.option("--agent", metavar="NAME", help="A client, such as claude-code, or a named agent.")
 @click.option("--caller", metavar="NAME", help="A token's name, a named agent, or local.")
 @click.option("--conversation", metavar="ID", help="A conversation's id, or its start.")
@@ -51,8 +58,6 @@ async def calls(
         else:
             _print_call(view)
     else:
-        if (project := options["project"]) and (project.startswith((".", "~")) or os.sep in project):
-            options["project"] = project_of(str(Path(project).expanduser().absolute()))
         page, older = await operations.calls.list(
             since=times.parse_typed_time(since, "--since") if since else None,
             until=times.parse_typed_end(until, "--until") if until else None,

@@ -10,7 +10,7 @@ from mcp_hooks.cli.calls import calls
 from mcp_hooks.cli.common import config_option, force_option, load_operators_config
 from mcp_hooks.events.summary import counted
 
-_FILTERS = ("caller", "conversation", "tool", "decision", "failed", "since", "until", "search")
+_FILTERS = ("project", "agent", "caller", "conversation", "tool", "decision", "failed", "since", "until", "search")
 
 
 @click.command(params=[option for option in calls.params if option.name in _FILTERS])

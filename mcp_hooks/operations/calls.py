@@ -9,14 +9,12 @@ from typing import Any
 
 from mcp_hooks._util import times
 from mcp_hooks._util.errors import HooksError
-from mcp_hooks._util.tool_names import without_clients_prefix
 from mcp_hooks.eventlog.indexer import Indexer
 from mcp_hooks.events.event import Event
-from mcp_hooks.events.filters import glob, is_glob
-from mcp_hooks.events.headlines import project_name
 from mcp_hooks.events.search_text import SearchText
 from mcp_hooks.events.summary import counted
 from mcp_hooks.operations import access
+from mcp_hooks.operations.call_filters import TypedFilters
 from mcp_hooks.operations.conversation_states import States
 from mcp_hooks.operations.views import event_view
 from mcp_hooks.store.engine.database import Database, Tx
@@ -30,7 +28,6 @@ DECISIONS = ("allowed", "approved", "denied", "waiting")
 _FROM_OUTCOME = ("duration_ms", "error", "would_have", "would_have_rule", "waited_ms")
 _FROM_REQUEST = ("server", "project", "cwd", "kind", "subagent")
 _BUSIEST = 8
-_FEW_CALLS = 20_000
 
 
 class Calls:
@@ -49,43 +46,19 @@ class Calls:
     async def list(
         self,
         *,
-        project: str | None = None,
-        agent: str | None = None,
-        caller: str | None = None,
-        conversation: str | None = None,
-        tool: str | None = None,
-        decision: str | None = None,
-        failed: bool = False,
-        since: float | None = None,
-        until: float | None = None,
         search: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
         oldest_first: bool = False,
+        **filters: Any,
     ) -> tuple[builtins.list[View], str | None]:
-        """A page of calls, and the next page's cursor.
-
-        `project` is a folder or its last name, `agent` a client or a caller, `tool` may be a glob, and `conversation`
-        an id's start.
-        """
-        size, start = access.page_size(limit), access.position(cursor)
-        if decision and decision not in DECISIONS:
-            raise HooksError(f"The decision '{decision[:50]}' is not one of {', '.join(DECISIONS)}.")
+        """A page of calls, and the next page's cursor. The filters are those of `TypedFilters`."""
+        size, start, typed = access.page_size(limit), access.position(cursor), TypedFilters(**filters)
+        if typed.decision and typed.decision not in DECISIONS:
+            raise HooksError(f"The decision '{typed.decision[:50]}' is not one of {', '.join(DECISIONS)}.")
 
         def read(tx: Tx) -> tuple[builtins.list[View], str | None]:
-            projects, are_few = _chosen_groups(tx, project, agent) if project or agent else (None, False)
-            wanted = CallFilter(
-                projects=projects,
-                agent=agent or None,
-                are_few=are_few,
-                caller=caller or None,
-                conversation=_conversation_id(tx, conversation) if conversation else None,
-                tools=_tools_matching(tx, tool) if tool else None,
-                decision=decision or None,
-                failed=failed,
-                since=since,
-                until=until,
-            )
+            wanted, since, until = typed.resolve(tx), typed.since, typed.until
             after = 0 if since is None else log.seq_before(tx, since)
             upto = log.state(tx).head if until is None else log.last_seq_until(tx, until)
             if start is not None:
@@ -172,33 +145,6 @@ class Calls:
             why = self.lag_notice or "It may be past delivery.retention_days."
             raise HooksError(f"No call's id starts with '{prefix[:50]}'. {why}")
         return found[0]
-
-
-def _chosen_groups(tx: Tx, project: str | None, agent: str | None) -> tuple[list[str] | None, bool]:
-    """The projects that this name means, and whether they and the agent have few calls."""
-    groups = [each for each in conversations.groups(tx) if not agent or agent in (each["client"], each["caller"])]
-    if project:
-        wanted = project.rstrip("/") or project
-        groups = [
-            each for each in groups if each["project"] and wanted in (each["project"], project_name(each["project"]))
-        ]
-    projects = sorted({each["project"] for each in groups}) if project else None
-    return projects, sum(each["calls"] for each in groups) < _FEW_CALLS
-
-
-def _tools_matching(tx: Tx, pattern: str) -> list[str]:
-    """A pattern may fit a tool's name as the calls have it, or as its events have it, with a client's prefix."""
-    logged = log.tools_matching(tx, "*") if is_glob(pattern) else [pattern]
-    listed = {name: {name, without_clients_prefix(name), without_clients_prefix(name, is_mcp=True)} for name in logged}
-    fitting = {form for forms in listed.values() for form in forms if glob(pattern)(form)}
-    return list(fitting | {without_clients_prefix(name) for name in fitting})
-
-
-def _conversation_id(tx: Tx, prefix: str) -> str:
-    found = calls.conversation_ids(tx, prefix)
-    if len(found) > 1:
-        raise HooksError(f"Several conversations have an id that starts with '{prefix}'. Give more of it.")
-    return found[0] if found else prefix
 
 
 def _walk(tx: Tx, wanted: CallFilter, text: SearchText, newest_first: bool) -> search_index.Walk[CallRow]:

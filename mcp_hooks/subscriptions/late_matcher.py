@@ -1,7 +1,7 @@
 """Finishes the matching that was too costly to do inside an event's commit.
 
-It takes at most a tenth of a process's time. The caller's `ordered` subscriptions and MCP Events cursors wait for it. The
-config's subscribers are always matched inside the commit.
+It takes at most a tenth of the time. The caller's `ordered` subscriptions and MCP Events cursors wait for it.
+The config's subscribers are always matched inside the commit.
 """
 
 import asyncio

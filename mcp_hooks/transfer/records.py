@@ -28,6 +28,7 @@ CALL_COLUMNS: dict[str, type] = {
     "waited_ms": int,
     "would_have": str,
     "would_have_rule": str,
+    **dict.fromkeys(["project", "agent", "called_as"], str),
 }
 EVENT_COLUMNS: dict[str, type] = {
     "position": int,
@@ -44,6 +45,11 @@ def call_record(call: WholeCall) -> Values:
     request = call.request.data if call.request else {}
     outcome = call.outcome.data if call.outcome else {}
     from_request = {"server": request.get("server"), "arguments": to_json(request.get("arguments", {}))}
+    from_request |= {
+        "project": request.get("project"),
+        "agent": request.get("agent_id"),
+        "called_as": request.get("tool"),
+    }
     fields = outcome | from_request | vars(call.row) | {"started_at": times.rfc3339(call.row.started_at)}
     return tuple([_cell(fields.get(name)) for name in CALL_COLUMNS])
 

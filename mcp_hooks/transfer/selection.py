@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.event import Event
 from mcp_hooks.events.search_text import SearchText
+from mcp_hooks.operations.call_filters import TypedFilters
 from mcp_hooks.store.bulk.connection import Advance, BulkConnection, Progress
 from mcp_hooks.store.tables import approvals, calls, log, search
 from mcp_hooks.store.tables.approvals import Approval
@@ -20,17 +20,10 @@ _ROWS_A_PAGE = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Filters:
+class Filters(TypedFilters):
     """The filters of the command `calls`."""
 
-    caller: str | None = None
-    conversation: str | None = None
-    tool: str | None = None
-    decision: str | None = None
-    failed: bool = False
     search: str | None = None
-    since: float | None = None
-    until: float | None = None
 
     @property
     def choose_calls(self) -> bool:
@@ -91,21 +84,7 @@ class Selection:
 
     @cached_property
     def _call_filter(self) -> CallFilter:
-        filters = self._filters
-        conversations = calls.conversation_ids(self._tx, filters.conversation) if filters.conversation else []
-        if len(conversations) > 1:
-            raise HooksError(
-                f"Several conversations have an id that starts with '{filters.conversation}'. Give more of it."
-            )
-        return CallFilter(
-            caller=filters.caller or None,
-            conversation=conversations[0] if conversations else filters.conversation or None,
-            tools=log.tools_matching(self._tx, filters.tool) if filters.tool else None,
-            decision=filters.decision,
-            failed=filters.failed,
-            since=filters.since,
-            until=filters.until,
-        )
+        return self._filters.resolve(self._tx)
 
     def _begin_walk(self, description: str) -> Advance:
         """Begin a progress step over the log. Returns a callback that takes the position reached."""

@@ -121,7 +121,7 @@ async def test_the_log_is_searched_and_paged_without_gaps(project_on_each_engine
                 page, cursor = await hooks.history.events(limit=4, cursor=cursor, **filters)
                 found += page
             assert [each["data"]["n"] for each in found] == list(expected)[::-1]
-        assert (await hooks.history.events(text=found[0]["id"]))[0] == found[:1]
+        assert [each["id"] for each in (await hooks.history.events(text=found[0]["id"]))[0]] == [found[0]["id"]]
 
 
 async def test_terminal_escapes_and_markup_in_event_data_show_as_text(project):

@@ -101,3 +101,20 @@ async def test_unmatched_events_and_newer_formats_of_format_13_carry_over(projec
     async with project.hooks() as hooks:
         await eventually(lambda: len({post.body["id"] for post in receiver.posts}) == 30)
         assert (await hooks.subscriptions.list(OPERATOR))[0]["format"] == "discord"
+
+
+async def test_stored_calls_get_their_conversation_and_one_name_for_each_tool(
+    project_on_each_engine, releases, daemons
+):
+    project = project_on_each_engine
+    project.configure()
+    shop, hook = repository(project.folder / "shop"), ["hook", "claude-code", "--config", str(project.path)]
+    for number, tool in enumerate(["Bash", "mcp__github__get_issue", "mcp__github__get_issue"]):
+        fired = {"hook_event_name": "PreToolUse", "session_id": "old", "cwd": str(shop), "tool_use_id": f"t{number}"}
+        fired |= {"tool_name": tool, "tool_input": {"command": "ls"}}
+        assert (await project.run(*hook, env=releases[13], stdin=json.dumps(fired))).returncode == 0
+    assert len(json.loads((await project.run("calls", "--json", env=releases[13])).stdout)) == 3
+
+    [conversation] = await project.json("conversations")
+    assert (conversation["project"], conversation["client"], conversation["calls"]) == (str(shop), "claude-code", 3)
+    assert len(await project.json("calls", "--project", "shop", "--tool", "get_issue")) == 2

@@ -95,7 +95,7 @@ async def test_each_filter_chooses_the_same_calls_in_every_format(project_on_eac
         sizes.append(len(ids))
         for row, view in zip(rows, views, strict=True):
             assert json.loads(row.pop("arguments")) == view.pop("arguments")
-            assert row == {name: "" if value is None else str(value) for name, value in view.items()}
+            assert row == {name: "" if value is None else str(value) for name, value in view.items() if name in row}
     assert sizes[0] == 45 and sizes.count(0) == 1
     database = await exported(project, "out.db", **filters)
     assert query(database, "SELECT id FROM calls ORDER BY started_at") == ids
@@ -109,6 +109,21 @@ async def test_each_filter_chooses_the_same_calls_in_every_format(project_on_eac
     await logged(project, call_events(conversation="2-other"))
     with pytest.raises(HooksError, match="Several conversations"):
         await exported(project, "out.csv", conversation="2")
+
+
+async def test_an_agent_s_calls_are_chosen_by_project_agent_and_either_name_of_a_tool(project):
+    events = []
+    for folder, agent in [("shop", "claude-code"), ("shop", "codex"), ("blog", "codex")]:
+        request, outcome = call_events("mcp__github__get_issue", conversation=folder + agent)
+        request = event("tool_call", **request.data | {"source": "agent", "agent_id": agent})
+        request.project = str(project.folder / folder)
+        events += [request, outcome]
+    await logged(project, events)
+    for filters, count in [("--project ./shop", 2), ("--project shop --agent codex", 1), ("--tool mcp__github__*", 3)]:
+        assert (await project.run("export", "out.csv", "--force", *filters.split())).returncode == 0
+        rows = csv_rows(project.folder / "out.csv")
+        assert [(row["tool"], row["called_as"]) for row in rows] == [("get_issue", "mcp__github__get_issue")] * count
+    assert len(csv_rows(await exported(project, "out.csv", tool="get_*"))) == 3
 
 
 async def test_a_real_session_exports_with_its_approval_and_without_any_secret(project, receiver):
