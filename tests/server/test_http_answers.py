@@ -21,6 +21,9 @@ async def test_a_quick_answer_is_json_and_progress_or_a_long_wait_makes_a_stream
         http.headers["Mcp-Session-Id"] = (await post("initialize", HELLO)).headers["mcp-session-id"]
         await post("tools/list", {})
         assert (await post("ping", {})).json() == {"jsonrpc": "2.0", "id": 1, "result": {}}
+        ping, stream_first = {"jsonrpc": "2.0", "id": 2, "method": "ping"}, "text/event-stream, application/json"
+        streamed = await http.post("/mcp", json=ping, headers={"Accept": stream_first})
+        assert streamed.headers["content-type"].startswith("text/event-stream") and '"result"' in streamed.text
         with_progress = {"name": "p_wait", "arguments": {"until": "/"}, "_meta": {"progressToken": "t"}}
         for params, texts in [(with_progress, ["progress", "result"]), ({"name": "p_mark"}, ["has not run"])]:
             answer = await post("tools/call", params)

@@ -47,7 +47,8 @@ class Negotiation:
                 takes_stream = True
         elif takes_stream and not takes_json:
             send = _JsonAsStream(send)
-        MutableHeaders(scope=scope)["accept"] = f"{JSON}, {STREAM}" if takes_stream else JSON
+        both = f"{STREAM}, {JSON}" if accept.startswith(STREAM) else f"{JSON}, {STREAM}"  # `answers` heeds the order.
+        MutableHeaders(scope=scope)["accept"] = both if takes_stream else JSON
         await self._app(scope, receive, send)
 
     async def _post(self, scope: Scope, answer: Json) -> None:

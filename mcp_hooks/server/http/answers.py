@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 from sse_starlette import EventSourceResponse
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -39,7 +40,8 @@ class AnswerOrStream:
         first = None
         async with anyio.create_task_group() as group:
             group.start_soon(self._send_events)
-            if scope["method"] == "POST":
+            prefers_stream = Headers(scope=scope).get("accept", "").startswith("text/event-stream")
+            if scope["method"] == "POST" and not prefers_stream:
                 with suppress(TimeoutError, anyio.EndOfStream):
                     async with asyncio.timeout(_PATIENCE_SECONDS):
                         first = await self._events.receive()
