@@ -147,7 +147,7 @@ class ApprovalLedger:
 
 def _is_covered(approval: Approval) -> bool:
     """Whether the request is approved only through a grant that was made for another request."""
-    return approval.status == "approved" and approval.grant_id not in (None, approval.id)
+    return approval.status == "approved" and approval.is_under_anothers_grant
 
 
 def _cover(tx: Tx, approval: Approval, grant: Grant) -> Approval:

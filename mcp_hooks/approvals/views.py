@@ -66,7 +66,7 @@ def request_view(approval: Approval) -> View:
         "steps": steps,
         "settled_at": None if status == "pending" else times.rfc3339(approval.settled_at),
         "is_waiting": is_waited_for and liveness.is_running(context.get("process")) is not False,
-        "is_covered": status != "denied" and approval.grant_id not in (None, approval.id),
+        "is_covered": status != "denied" and approval.is_under_anothers_grant,
         "grant_scope": approval.grant_scope,
         "grant_terms": context.get("grant_terms"),
         "is_grantable": status == "pending" and approval.grant_scope is not None,

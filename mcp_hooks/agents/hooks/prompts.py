@@ -128,7 +128,7 @@ class Prompts:
             return False
         request = await self._stored(request_id)
         is_fresh = times.now() - row.changed_at < _JUST_DECIDED_SECONDS
-        return is_fresh and request is not None and not request.is_prompt and request.grant_id in (None, request.id)
+        return is_fresh and request is not None and not request.is_prompt and not request.is_under_anothers_grant
 
     def _subject(self, call: Call, row: AgentCall | None, request_id: str) -> ApprovalSubject:
         config, rule, reason = self._config.current, None, None

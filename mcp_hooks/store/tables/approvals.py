@@ -49,6 +49,11 @@ class Approval:
         return self.waiter == PROMPT
 
     @property
+    def is_under_anothers_grant(self) -> bool:
+        """Whether a grant that was made on another request stood in for a person."""
+        return self.grant_id not in (None, self.id)
+
+    @property
     def call_id(self) -> str | None:
         call_id: str | None = json.loads(self.context).get("call_id")
         return call_id
