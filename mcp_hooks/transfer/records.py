@@ -44,8 +44,9 @@ APPROVAL_COLUMNS: dict[str, type] = {
 def call_record(call: WholeCall) -> Values:
     request = call.request.data if call.request else {}
     outcome = call.outcome.data if call.outcome else {}
-    from_request = {"server": request.get("server"), "arguments": to_json(request.get("arguments", {}))}
-    from_request |= {
+    from_request = {
+        "server": request.get("server"),
+        "arguments": to_json(request.get("arguments", {})),
         "project": request.get("project"),
         "agent": request.get("agent_id"),
         "called_as": request.get("tool"),
