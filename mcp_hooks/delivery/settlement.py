@@ -101,7 +101,8 @@ class Settlement:
             errors = [each.outcome.error for each in group]
             successes = [each.delivery.id for each in group if not each.outcome.error]
             failures += len(errors) - len(successes)
-            subscriptions.record_attempts(tx, subscription_id, errors, queue.acknowledge(tx, successes))
+            acknowledged = queue.acknowledge(tx, worker, successes, group[0].subscription.options.ordered)
+            subscriptions.record_attempts(tx, subscription_id, errors, acknowledged)
             if any(errors) or subscription_id not in healthy:
                 if successes and (any(errors) or subscriptions.is_failing(tx, subscription_id)):
                     recovered.add(subscription_id)

@@ -52,7 +52,7 @@ class Worker:
         self._stats = stats
         self._settings = settings
         self._lanes: dict[str, Lane] = defaultdict(Lane)
-        self._leased: set[int] = set()
+        self._leased: dict[int, Delivery] = {}
         self._finished: list[Finished] = []
         self._recovered: set[str] = set()
         self._attempts = Tasks()
@@ -185,7 +185,8 @@ class Worker:
         recovered, leases = await transact(partial(self._settle_and_lease, finished, grants))
         self._rest_seconds = rest_after(time.time() - now)
         del self._finished[: len(finished)]
-        self._leased.difference_update(each.delivery.id for each in finished)
+        for each in finished:
+            del self._leased[each.delivery.id]
         self._settle_at = now + self._linger_seconds if self._finished else math.inf
         if recovered - self._recovered:
             self._recovered |= recovered
@@ -201,7 +202,7 @@ class Worker:
         recovered = self._settlement.settle(tx, self.id, finished, healthy)
         known = self._registry.current(tx).by_id if grants else {}
         # A delivery that was just settled may be due again at once, and is no longer in flight.
-        in_flight = self._leased - {each.delivery.id for each in finished}
+        in_flight = self._leased.keys() - {each.delivery.id for each in finished}
         leases = [
             lease(tx, self.id, subscription, count, in_flight, is_healthy=subscription_id in healthy)
             for subscription_id, count in grants.items()
@@ -214,7 +215,7 @@ class Worker:
         lane.ordered = subscription.options.ordered
         lane.leased(len(batches), next_due, time.time(), self._rest_seconds)
         for batch in batches:
-            self._leased.update(delivery.id for delivery in batch)
+            self._leased.update((delivery.id, delivery) for delivery in batch)
             self._attempts.start(self._attempt(lane, subscription, batch))
 
     async def _attempt(self, lane: Lane, subscription: Subscription, batch: list[Delivery]) -> None:
@@ -238,8 +239,9 @@ class Worker:
         """Do the periodic work: renew leases, retry recovered receivers early, and find other processes' deliveries."""
         self._survey_at = time.time() + min(self._survey_seconds, until_beat(self._survey_seconds))
         if self._leased and time.monotonic() >= self._renew_at:
-            ids = list(self._leased)
-            await self._database.lease(lambda tx: queue.renew(tx, self.id, ids))
+            renewed = await self._database.lease(partial(queue.renew, worker=self.id, ids=list(self._leased)))
+            for delivery_id, lease_end in renewed.items():
+                self._leased[delivery_id].due_at = lease_end
             self._renew_at = time.monotonic() + _RENEW_SECONDS
         for subscription_id in list(self._recovered):
             hurry = partial(queue.try_early, subscription_id=subscription_id)

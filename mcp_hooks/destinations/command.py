@@ -33,6 +33,9 @@ class Command(Destination):
         project = delivery.event.project
         folder = project if project and Path(project).is_dir() else receiver.endpoint.folder
         result, start = AttemptResult(time.time()), time.monotonic()
+        if not receiver.may_send():
+            result.error = "command: the process was held up for too long before it could start the command"
+            return [result]
         # With files for pipes, nothing waits on a program that does not read, or on a child that it leaves behind.
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
             stdin.write(f"{self.body(delivery)}\n".encode(errors="replace"))

@@ -1,9 +1,8 @@
 """What a destination is told about the receiver of a subscription."""
 
 import base64
-import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -96,5 +95,5 @@ class Receiver:
     """Whether the operator chose the address, and not a model."""
     sign_timestamp: bool
     require_ack: bool
-    send_by: float = math.inf
-    """The Unix time after which nothing may be sent, because another worker may have taken over."""
+    may_send: Callable[[], bool]
+    """To be asked just before sending. It says no once another worker may have taken over an ordered delivery."""

@@ -62,7 +62,7 @@ async def post(
         trusted=receiver.is_trusted,
         loopback=endpoint.loopback,
         timeout=timeout,
-        send_by=receiver.send_by,
+        may_send=receiver.may_send,
         method=method,
     )
     try:

@@ -1,7 +1,6 @@
 """Sends a request to a target that the guard has allowed, directly or through the proxy."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -74,12 +73,12 @@ class Connections:
         trusted: bool,
         timeout: float,
         loopback: bool = False,
-        send_by: float = math.inf,
+        may_send: Callable[[], bool] = lambda: True,
         method: str = "POST",
     ) -> AsyncIterator["Response"]:
         """Send `body` and yield the response. The caller must enforce `timeout` on the whole exchange.
 
-        Nothing is sent after the Unix time `send_by`. Raises AddressRefused or NetworkFault.
+        `may_send` is asked last, once the connection stands. Raises AddressRefused or NetworkFault.
         """
         settings, now = self._settings(), time.monotonic()
         # An edit of the proxy or the CAs changes the key, so requests get new pools and the old ones close when idle.
@@ -95,7 +94,7 @@ class Connections:
                 guard, has_proxy = settings.guard.as_subscribed(loopback), settings.network.proxy is not None
                 entry.pool.aim_at(await choose_targets(guard, url, trusted=trusted, has_proxy=has_proxy))
                 entry.checked_until, entry.checked_by = now + _REMEMBER_SECONDS, settings.guard
-            response = await entry.pool.request(method, headers, body, timeout, send_by)
+            response = await entry.pool.request(method, headers, body, timeout, may_send)
             try:
                 yield response
             finally:

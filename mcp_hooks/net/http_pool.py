@@ -6,8 +6,7 @@ slower.
 """
 
 import asyncio
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -88,7 +87,7 @@ class Pool:
         self._ways = {target: self._way_to(target) for target in sorted(targets, key=lambda each: each != preferred)}
 
     async def request(
-        self, method: str, headers: Mapping[str, str], body: bytes, timeout: float, send_by: float
+        self, method: str, headers: Mapping[str, str], body: bytes, timeout: float, may_send: Callable[[], bool]
     ) -> Response:
         """`timeout` is shared out among the targets for connecting. The caller enforces it on the whole exchange."""
         untried = list(self._ways.items())
@@ -103,7 +102,7 @@ class Pool:
                 if target in self._ways:
                     self._ways[target] = self._ways.pop(target)
         try:
-            return await self._exchange(connection, way, method, headers, body, send_by)
+            return await self._exchange(connection, way, method, headers, body, may_send)
         except BaseException:
             connection.close()
             raise
@@ -141,7 +140,13 @@ class Pool:
             raise _NoTunnel(proxy_refusal(error.status)) from None
 
     async def _exchange(
-        self, connection: Connection, way: _Way, method: str, headers: Mapping[str, str], body: bytes, send_by: float
+        self,
+        connection: Connection,
+        way: _Way,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        may_send: Callable[[], bool],
     ) -> Response:
         protocol = connection.protocol
         assert protocol is not None
@@ -155,7 +160,7 @@ class Pool:
         all_headers.update({**headers, **way.login, "Content-Length": str(len(body))})
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(f"{method} {way.request_target} HTTP/1.1", all_headers)
-        if time.time() > send_by:  # The headers are only buffered so far, so nothing has been sent yet.
+        if not may_send():  # The headers are only buffered so far, so nothing has been sent yet.
             raise NetworkFault("the process was held up for too long before it could send the request")
         await writer.write(body, drain=False)  # A receiver may refuse a large body before it has read it.
         head, content = await protocol.read()

@@ -1,7 +1,6 @@
 """A subscription as the running process knows it."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -116,7 +115,7 @@ class Subscription:
         """Whether nothing at all may be sent on the owner's behalf, not even a ping or a control message."""
         return self.awaits_operator or self.paused == PAUSED_BY_OPERATOR
 
-    def receiver(self, send_by: float = math.inf) -> Receiver:
+    def receiver(self, may_send: Callable[[], bool] = lambda: True) -> Receiver:
         assert self.endpoint
         return Receiver(
             id=self.id,
@@ -126,7 +125,7 @@ class Subscription:
             is_trusted=self.kind == "config",
             sign_timestamp=self.options.sign_timestamp,
             require_ack=self.require_ack,
-            send_by=send_by,
+            may_send=may_send,
         )
 
     def refuse_if_paused_against(self, caller: Caller) -> None:

@@ -215,12 +215,14 @@ def fix_watermarks(tx: Tx, leased: Sequence[Delivery]) -> None:
         tx.run_each("set_watermark", [{"id": each.id, "watermark": each.watermark} for each in unmarked])
 
 
-def renew(tx: Tx, worker: str, ids: list[int]) -> None:
-    tx.run("extend_leases", worker=worker, ids=ids, until=times.now() + LEASE_SECONDS)
+def renew(tx: Tx, worker: str, ids: list[int]) -> dict[int, float]:
+    """Returns when each lease now ends, for those that have not passed to another worker."""
+    until = times.now() + LEASE_SECONDS
+    return {delivery_id: until for (delivery_id,) in tx.tuples("extend_leases", worker=worker, ids=ids, until=until)}
 
 
 def release(tx: Tx, worker: str, ids: list[int]) -> None:
-    tx.run("extend_leases", worker=worker, ids=ids, until=times.now(), release=True)
+    tx.tuples("extend_leases", worker=worker, ids=ids, until=times.now(), release=True)
 
 
 def log_attempts(tx: Tx, attempts: Sequence[Row]) -> None:
@@ -230,9 +232,13 @@ def log_attempts(tx: Tx, attempts: Sequence[Row]) -> None:
         tx.run_last("insert_attempts", rows=encode_event(attempts).decode())
 
 
-def acknowledge(tx: Tx, ids: list[int]) -> int:
-    """Returns how many were still pending. An acknowledgement counts even if the lease has passed to another worker."""
-    return tx.run("acknowledge", ids=ids) if ids else 0
+def acknowledge(tx: Tx, worker: str, ids: list[int], ordered: bool) -> int:
+    """Returns how many deliveries this has ended.
+
+    An acknowledgement counts even if the lease has passed to another worker, unless the subscription is ordered. That
+    worker may be about to send the delivery again, and the next one must wait for it.
+    """
+    return tx.run("acknowledge", ids=ids, holder=worker if ordered else None) if ids else 0
 
 
 def record_failure(

@@ -77,6 +77,7 @@ UPDATE deliveries SET watermark = :watermark WHERE id = :id
 UPDATE deliveries SET due_at = :until
     , leased_by = NULL  -- if release
 WHERE id IN :ids AND leased_by = :worker
+RETURNING id
 
 -- name: insert_attempts
 INSERT INTO attempts (delivery_id, started_at, seconds, http_status, error)
@@ -88,6 +89,7 @@ WHERE (SELECT id FROM deliveries WHERE deliveries.id = attempt.id) IS NOT NULL  
 -- name: acknowledge
 UPDATE deliveries SET status = 'ack', attempts = attempts + 1, leased_by = NULL
 WHERE id IN :ids AND status = 'pending'
+    AND COALESCE(leased_by, :holder) = :holder  -- if holder
 
 -- name: record_failure
 UPDATE deliveries
