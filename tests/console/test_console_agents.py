@@ -134,11 +134,10 @@ async def test_a_killed_process_leaves_no_call_running_or_about_to_run(project, 
     settings = {"servers": {"p": plain()}, "permissions": {"rules": {"p_mark": "require_approval"}}}
     async with console(project, page, "phone", settings) as (hooks, tab), project.start("serve") as server:
         await server.initialize()
-        for number, (tool, arguments) in enumerate(
-            [("p_mark", {}), ("p_wait", {"until": "never", "text": "x" * 400_000})], start=10
-        ):
-            await server.send({"id": number, "method": "tools/call", "params": {"name": tool, "arguments": arguments}})
+        await server.send({"id": 10, "method": "tools/call", "params": {"name": "p_mark", "arguments": {}}})
         [request] = await eventually(hooks.approvals.pending)
+        endless = {"name": "p_wait", "arguments": {"until": "never", "text": "x" * 400_000}}
+        await server.send({"id": 11, "method": "tools/call", "params": endless})
         await tab.goto(f"{tab.home}calls")
         await expect(tab.locator(".verdict")).to_have_text([re.compile(r"running\s+arguments cut"), "waiting"])
         server.process.kill()
