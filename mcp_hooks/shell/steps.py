@@ -38,6 +38,10 @@ class Text(str):
         return Text(between.join(parts), (source for part in parts for source in sources_of(part)))
 
 
+def unset_as_unknown(text: str) -> str:
+    return text.replace(UNSET, UNKNOWN)
+
+
 def sources_of(text: str) -> tuple["Step", ...]:
     return text.sources if isinstance(text, Text) else ()
 

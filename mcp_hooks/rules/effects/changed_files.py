@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from mcp_hooks.shell.outputs import found_by
-from mcp_hooks.shell.steps import UNSET, Step
+from mcp_hooks.shell.steps import UNSET, Step, unset_as_unknown
 from mcp_hooks.shell.words import UNKNOWN
 
 _DELETERS = {"rm": "", "unlink": "", "rimraf": "", "del-cli": "", "del": "", "srm": "", "shred": "-n -s"}
@@ -26,7 +26,7 @@ def resolved(step: Step, word: str) -> str:
         emptied = re.sub("/+", "/", word.replace(UNSET, ""))
         is_whole_name = re.search(rf"(^|/){UNSET}+(/|\*|$)", word) is not None
         is_accident = is_whole_name and (_ROOT_IF_EMPTY.fullmatch(emptied) or not word.startswith(UNSET))
-        word = emptied if is_accident and not word.startswith("/tmp/") else word.replace(UNSET, UNKNOWN)
+        word = emptied if is_accident and not word.startswith("/tmp/") else unset_as_unknown(word)
     return step.path(word)
 
 
@@ -51,7 +51,7 @@ def deleted_by(step: Step) -> Iterator[str]:
 
 def overwritten_by(step: Step, *, is_local: bool) -> Iterator[str]:
     """The files whose contents are replaced."""
-    yield from (output.path.replace(UNSET, UNKNOWN) for output in step.outputs if not output.appends)
+    yield from (unset_as_unknown(output.path) for output in step.outputs if not output.appends)
     program, words = step.program, list[str]()
     if (
         program in _COPIERS
@@ -75,12 +75,12 @@ def overwritten_by(step: Step, *, is_local: bool) -> Iterator[str]:
         words = step.values("-f")
     elif program in ("curl", "wget"):
         words = step.values("-o --output" if program == "curl" else "-O --output-document")
-    yield from (step.path(word).replace(UNSET, UNKNOWN) for word in words if word and word != "-")
+    yield from (unset_as_unknown(step.path(word)) for word in words if word and word != "-")
 
 
 def edited_by(step: Step, *, is_local: bool) -> Iterator[str]:
     """The files that are made, added to, edited in place or moved away."""
-    yield from (output.path.replace(UNSET, UNKNOWN) for output in step.outputs if output.appends)
+    yield from (unset_as_unknown(output.path) for output in step.outputs if output.appends)
     program, words = step.program, list[str]()
     if program == "tee":
         words = step.operands()
@@ -95,7 +95,7 @@ def edited_by(step: Step, *, is_local: bool) -> Iterator[str]:
         words = step.values("-C --directory" if program == "tar" else "-d")
     elif program == "rsync" and not step.has("-n --dry-run"):
         words = [word for word in step.operands(RSYNC_VALUED)[1:][-1:] if not is_remote(word)]
-    yield from (step.path(word).replace(UNSET, UNKNOWN) for word in words if word and step.path(word) != "/tmp")
+    yield from (unset_as_unknown(step.path(word)) for word in words if word and step.path(word) != "/tmp")
 
 
 def modes_changed_by(step: Step) -> Iterator[tuple[str, bool]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from mcp_hooks.shell.steps import UNSET, Step, after_options
+from mcp_hooks.shell.steps import UNSET, Step, after_options, unset_as_unknown
 from mcp_hooks.shell.words import UNKNOWN
 
 _GLOBAL_VALUED = "-C -c --git-dir --work-tree --namespace"
@@ -52,7 +52,7 @@ def _subcommand_of(step: Step) -> Step | None:
     if step.program != "git" or not words or step.machine != "here" or step.has("--help"):
         return None
     for folder in replace(step, arguments=step.arguments[: -len(words)]).values("-C --work-tree"):
-        step = replace(step, folder=step.path(folder).replace(UNSET, UNKNOWN))
+        step = replace(step, folder=unset_as_unknown(step.path(folder)))
     return replace(step, program=words[0], arguments=words[1:])
 
 
@@ -101,4 +101,4 @@ def _path(step: Step, pathspec: str) -> str:
     if pathspec.startswith(":"):  # Such as `:/`, for the whole work tree.
         return "/"
     # In a pathspec, `*` also matches across folders.
-    return step.path(f"**/{pathspec}" if pathspec.startswith("*") else pathspec).replace(UNSET, UNKNOWN)
+    return unset_as_unknown(step.path(f"**/{pathspec}" if pathspec.startswith("*") else pathspec))

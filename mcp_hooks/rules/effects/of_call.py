@@ -14,7 +14,7 @@ from mcp_hooks.rules.effects import changed_files, flows, sql
 from mcp_hooks.rules.effects.git_discards import Discard, discards_of
 from mcp_hooks.rules.effects.places import Places
 from mcp_hooks.rules.effects.scripts import Script
-from mcp_hooks.shell.steps import IF_MISSING, UNSET, Step
+from mcp_hooks.shell.steps import IF_MISSING, Step, unset_as_unknown
 from mcp_hooks.shell.words import UNKNOWN
 
 _LINE_KEYS = ("command", "cmd", "commands", "script")
@@ -234,4 +234,4 @@ def _lines_in(value: Any, arguments: Any) -> Iterator[str]:
 
 
 def _plain(paths: Iterable[str]) -> list[str]:
-    return [path.replace(UNSET, UNKNOWN) for path in paths]
+    return [unset_as_unknown(path) for path in paths]
