@@ -16,6 +16,11 @@ class VerificationError(Exception):
     """A delivery is not authentic, or not fresh. The message says why."""
 
 
+def is_same_secret(ours: str, given: object) -> bool:
+    """Compare in a time that does not tell how much of `given` is right."""
+    return isinstance(given, str) and hmac.compare_digest(ours.encode(), given.encode(errors="replace"))
+
+
 def new_secret() -> str:
     return STANDARD_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
 
@@ -119,9 +124,9 @@ def verify(
     elif require_timestamp or scheme.needs_time:
         raise VerificationError(f"The {scheme.time_header} header is missing.")
     message_id = found.get(scheme.id_header.lower(), "")
-    expected = [scheme.signature(key, message_id, timestamp, raw).encode() for key in _keys(scheme, secret)]
-    given = found[scheme.signature_header.lower()].encode(errors="replace").split()
-    if not any(hmac.compare_digest(ours, theirs) for ours in expected for theirs in given):
+    expected = [scheme.signature(key, message_id, timestamp, raw) for key in _keys(scheme, secret)]
+    given = found[scheme.signature_header.lower()].split()
+    if not any(is_same_secret(ours, theirs) for ours in expected for theirs in given):
         raise VerificationError("The signature does not match: the secret differs, or the body was changed.")
     try:
         parsed: dict[str, Any] = json.loads(raw)

@@ -1,11 +1,11 @@
 """A bearer token that was accepted, and the static tokens of the config."""
 
-import hmac
 from collections.abc import Mapping
 
 from mcp.server.auth.provider import AccessToken
 
 from mcp_hooks.config.models.config_file import Token
+from mcp_hooks.signatures import is_same_secret
 
 
 class OurToken(AccessToken):
@@ -29,7 +29,7 @@ class OurToken(AccessToken):
 
 def find_static_token(given: str, entries: Mapping[str, Token]) -> OurToken | None:
     for name, entry in entries.items():
-        if hmac.compare_digest(entry.token.encode(), given.encode(errors="replace")):
+        if is_same_secret(entry.token, given):
             return OurToken(
                 token="",
                 client_id=name,

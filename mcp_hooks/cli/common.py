@@ -1,6 +1,7 @@
 """What the commands share: their options, and reading the config."""
 
 import functools
+import json
 import os
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -30,6 +31,16 @@ def address_options(command: F) -> F:
         "--port", type=click.IntRange(0, 65535), help="Default: http.port, or 3100. 0 takes a free one."
     )
     return host(port(command))
+
+
+def json_object(text: str | bytes, what: str, example: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError):
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise click.BadParameter(f"give {what} as one JSON object, such as '{example}'.")
+    return parsed
 
 
 def find_config(path: str | None) -> Path | None:

@@ -1,11 +1,10 @@
 """`mcp-hooks emit`: publish an event from a script."""
 
-import json
 import sys
 
 import click
 
-from mcp_hooks.cli.common import config_option, find_configs, load_operators_config
+from mcp_hooks.cli.common import config_option, find_configs, json_object, load_operators_config
 
 
 @click.command()
@@ -25,12 +24,7 @@ def emit(name: str, data: str, config_path: str | None) -> None:
     from mcp_hooks.plugins.sources import find_plugins
     from mcp_hooks.runtime import Runtime
 
-    try:
-        fields = json.loads(sys.stdin.buffer.read() if data == "-" else data)
-    except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, dict):
-        raise click.BadParameter("""give the data as one JSON object, such as '{"status": "passed"}'.""")
+    fields = json_object(sys.stdin.buffer.read() if data == "-" else data, "the data", '{"status": "passed"}')
     named: list[str | None] = [str(each) for each in reversed(find_configs(config_path))]
 
     async def publish(config: Config) -> str:

@@ -1,6 +1,5 @@
 """`mcp-hooks rules`: try the rules on one call, or on the calls of the past."""
 
-import json
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import click
 
 from mcp_hooks._util import times
 from mcp_hooks.cli import output, progress
-from mcp_hooks.cli.common import caller_options, json_option, with_survey
+from mcp_hooks.cli.common import caller_options, json_object, json_option, with_survey
 
 if TYPE_CHECKING:
     from mcp_hooks.inspection.survey import Survey
@@ -16,13 +15,7 @@ if TYPE_CHECKING:
 
 
 def _read_arguments(_context: click.Context, _parameter: click.Parameter, text: str) -> dict[str, Any]:
-    try:
-        arguments = json.loads(text)
-    except (ValueError, RecursionError):
-        arguments = None
-    if not isinstance(arguments, dict):
-        raise click.BadParameter("""give the arguments as one JSON object, such as '{"path": "/tmp/a"}'.""")
-    return arguments
+    return json_object(text, "the arguments", '{"path": "/tmp/a"}')
 
 
 @click.group()

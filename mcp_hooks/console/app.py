@@ -22,9 +22,10 @@ from mcp_hooks.auth.rejections import BadToken, OnlyForApprovals, Rejected
 from mcp_hooks.auth.tokens import OurToken
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.console import areas, rendering
-from mcp_hooks.console.sessions import Session, Sessions, same
+from mcp_hooks.console.sessions import Session, Sessions
 from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.server.http.web import Routes, Site
+from mcp_hooks.signatures import is_same_secret
 from mcp_hooks.store.vault import Vault
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -169,7 +170,7 @@ class Console:
         if session is None:
             typed = f" The reason that you typed: {fields['reason']}" if fields.get("reason") else ""
             raise HTTPException(401, f"You are not logged in, so nothing was changed.{typed}")
-        if not (same(session.csrf, fields.get("csrf")) and self._sessions.is_own_origin(request)):
+        if not (is_same_secret(session.csrf, fields.get("csrf")) and self._sessions.is_own_origin(request)):
             raise HTTPException(403, "This form is stale, or came from another site. Reload the page and try again.")
         return session
 
@@ -192,7 +193,7 @@ class Console:
         return self._admit(request, token, fields.get("next"))
 
     async def _log_in_by_link(self, request: Request) -> Response:
-        if not same(self._link_code, request.path_params["code"]):
+        if not is_same_secret(self._link_code, request.path_params["code"]):
             return self._login_page(
                 None, "That link is not valid. A link lasts as long as the command that printed it."
             )

@@ -1,6 +1,5 @@
 """Who is logged in. A session is a sealed cookie, so every process that has the secret key accepts it."""
 
-import hmac
 import secrets
 import time
 from dataclasses import asdict, dataclass
@@ -31,10 +30,6 @@ class Session:
     expires_at: float
     is_admin: bool = True
     """False for an approver, who reaches only the approvals."""
-
-
-def same(ours: str, theirs: object) -> bool:
-    return hmac.compare_digest(ours.encode(), str(theirs).encode(errors="replace"))
 
 
 class Sessions:

@@ -1,6 +1,5 @@
 """The control messages of the MCP Events extension. Each is sent once, outside the queue."""
 
-import hmac
 import json
 import secrets
 import time
@@ -11,7 +10,7 @@ from mcp_hooks._util.json import to_json
 from mcp_hooks.destinations import web
 from mcp_hooks.destinations.base import AttemptResult
 from mcp_hooks.net.connections import Connections
-from mcp_hooks.signatures import STANDARD
+from mcp_hooks.signatures import STANDARD, is_same_secret
 from mcp_hooks.store.cursors import Cursor
 from mcp_hooks.subscriptions.subscription import Subscription
 
@@ -37,7 +36,7 @@ async def challenge(connections: Connections, subscription: Subscription) -> str
     if outcome.error and not outcome.error.startswith("http-"):
         return category(outcome.error)
     with suppress(ValueError, RecursionError, TypeError, KeyError):
-        if not outcome.error and hmac.compare_digest(json.loads(outcome.reply)["challenge"], nonce):
+        if not outcome.error and is_same_secret(nonce, json.loads(outcome.reply)["challenge"]):
             return None
     return "challenge_failed"
 

@@ -19,7 +19,7 @@ from mcp_hooks._util.json import Json, to_json
 from mcp_hooks.config import LiveConfig
 from mcp_hooks.config.models.config_file import Source
 from mcp_hooks.operations.publishing import Publishing
-from mcp_hooks.signatures import VerificationError, verify
+from mcp_hooks.signatures import VerificationError, is_same_secret, verify
 
 MAX_BODY_BYTES = 25 * 1024 * 1024
 _READ_SECONDS = 20
@@ -67,13 +67,9 @@ def _check_headers(source: Source, headers: Headers) -> None:
         raise _Refused(401, f"The {needed} header is missing.")
     scheme, _, token = headers[needed].partition(" ")
     if source.format == "bearer" and not (
-        scheme.lower() == "bearer" and _are_equal(token.strip(), source.secret.strip())
+        scheme.lower() == "bearer" and is_same_secret(source.secret.strip(), token.strip())
     ):
         raise _Refused(401, "The bearer token is wrong.")
-
-
-def _are_equal(given: str, expected: str) -> bool:
-    return hmac.compare_digest(given.encode(), expected.encode())
 
 
 async def _body(request: Request) -> bytes:
@@ -94,7 +90,7 @@ def _read(source: Source, headers: Headers, body: bytes) -> tuple[str, str | Non
     try:
         if source.format == "github":
             expected = hmac.new(source.secret.encode(), body, "sha256").hexdigest()
-            if not _are_equal(headers["x-hub-signature-256"], f"sha256={expected}"):
+            if not is_same_secret(f"sha256={expected}", headers["x-hub-signature-256"]):
                 raise _Refused(401, "The signature does not match: the secret differs, or the body was changed.")
             # GitHub's default is a form, whose field `payload` holds the JSON.
             data = json.loads(parse_qs(body.decode())["payload"][0] if body.startswith(b"payload=") else body)
