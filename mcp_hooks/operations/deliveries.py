@@ -124,12 +124,13 @@ class Deliveries:
         return {subscription_id: times.rfc3339(end) for subscription_id, end in ends.items()}
 
     async def counts(self, caller: Caller, subscription_id: str | None = None) -> tuple[int, int]:
-        """How many deliveries wait, and how many are dead letters."""
+        """How many deliveries wait to be sent, and how many are dead letters. A conversation fetches its own."""
 
         def read(tx: Tx) -> tuple[int, int]:
             chosen = set(self._chosen(tx, caller, subscription_id))
             records = [record for record in subscriptions.every(tx) if record.id in chosen]
-            return sum(record.pending_count for record in records), sum(record.dlq_count for record in records)
+            waiting = sum(record.pending_count for record in records if record.kind != "conversation")
+            return waiting, sum(record.dlq_count for record in records)
 
         return await self._database.read(read)
 

@@ -149,3 +149,13 @@ async def test_a_second_subscription_to_a_url_names_the_first_and_errors_list_th
         elsewhere = {"events": "tool_call", "match": {"project": "/elsewhere"}}
         assert "your own project" in await refusal(agent, "memory_subscribe", **elsewhere)
         assert await refusal(agent, "memory_subscribe", url=receiver.url, format="command")
+
+
+async def test_events_that_a_conversation_has_yet_to_fetch_are_no_work_for_a_worker(project):
+    project.configure()
+    async with project.client() as agent:
+        await call(agent, "memory_subscribe", events=["build.done"])
+        await project.run("emit", "build.done")
+        assert [view["pending_count"] for view in await project.json("subscriptions", "list")] == [1]
+        assert (await project.run("dlq", "retry", "--all")).stdout == "Queued 0 deliveries.\n"
+        assert (await call(agent, "memory_subscription_dlq_list"))["pending_count"] == 0

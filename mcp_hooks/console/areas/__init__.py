@@ -13,8 +13,8 @@ async def badges(operations: Operations, *, is_admin: bool) -> dict[str, int]:
     counts = {"approvals": await operations.approvals.count_pending()}
     if not is_admin:
         return counts
-    waiting, dead = await operations.deliveries.counts(OPERATOR)
-    return counts | {"waiting": waiting, "dlq": dead}
+    _, dead = await operations.deliveries.counts(OPERATOR)
+    return counts | {"dlq": dead}
 
 
 async def frame(operations: Operations, request: Request) -> View:

@@ -48,6 +48,7 @@ async def overview(operations: Operations, request: Request) -> View:
         "troubled": {state: views for state, views in by_health.items() if views},
         "subscriptions": sorted(subscriptions, key=lambda view: health(view) not in _TROUBLES),
         "attempts": await operations.history.activity(starts),
+        "queued": sum(view["pending_count"] for view in subscriptions),
         "oldest": max(backlog_ages.values(), default=0),
     }
 
