@@ -15,7 +15,7 @@ from mcp_hooks._util.errors import HooksError
 from mcp_hooks.events.callers import Caller
 from mcp_hooks.store.bulk import copying
 from mcp_hooks.store.bulk.engines import connect
-from mcp_hooks.store.engine import statements
+from mcp_hooks.store.engine import checkpoints, statements
 from mcp_hooks.store.tables import calls, memories
 from mcp_hooks.transfer import databases, source
 from tests.support import first_format as release
@@ -311,6 +311,25 @@ async def test_compacting_beside_a_server_gives_back_what_pruning_freed(project_
         assert len((await hooks.history.events(limit=1000))[0]) == emitted
     result = compacting.result()
     assert result.is_complete and result.before - result.after > 2_000_000
+
+
+async def test_compacting_cuts_the_log_although_another_write_follows_its_checkpoint(project, monkeypatch):
+    checkpoint = checkpoints.checkpoint
+
+    def checkpoint_and_be_overtaken(*arguments):
+        monkeypatch.setattr(checkpoints, "checkpoint", checkpoint)
+        has_finished = checkpoint(*arguments)
+        with project.sqlite() as other:
+            other.execute("CREATE TABLE overtaking (n)")
+        return has_finished
+
+    async with project.hooks(deliver=False) as hooks:
+        await publish(hooks, [event("test.tick", text=f"{n} " * 400) for n in range(1500)])
+        await hooks.retention.prune(older_than=0)
+        monkeypatch.setattr(checkpoints, "checkpoint", checkpoint_and_be_overtaken)
+        with source.opened(config.load(project.path)) as database:
+            result = database.compact(no_progress)
+    assert result.is_complete and result.after < 1_000_000
 
 
 async def test_long_commands_draw_progress_on_a_terminal_and_keep_it_out_of_stdout(project, receiver):

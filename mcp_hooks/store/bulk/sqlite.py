@@ -13,6 +13,7 @@ from mcp_hooks.store.engine.database import PATIENT_SECONDS, Database, Tx
 
 _INSTRUCTIONS_BETWEEN_CALLBACKS = 100_000
 _CACHE_KIB = 16_000
+_SMALL_LOG_BYTES = 500_000
 _CHECKPOINT_SECONDS = 10
 
 
@@ -101,16 +102,17 @@ class SqliteConnection(BulkConnection):
         return Compaction(before, self._size_on_disk(), is_complete)
 
     def _shrink_files(self) -> bool:
-        """The files shrink at a checkpoint. Returns False if a reader of the old pages kept that from finishing."""
+        """The files shrink at a checkpoint. Returns False if other processes kept that from finishing."""
         deadline = time.monotonic() + _CHECKPOINT_SECONDS
-        while not checkpoints.checkpoint(self._path, self._connection):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.05)
-        # The next write restarts the log, and then cuts it to this limit.
         self._connection.execute("PRAGMA journal_size_limit = 0")
-        self._connection.execute(f"PRAGMA user_version = {self._value('PRAGMA user_version')}")
-        return True
+        while time.monotonic() < deadline:
+            if checkpoints.checkpoint(self._path, self._connection):
+                # The next write restarts the log and cuts it to its writer's limit. That may be a server's write.
+                self._connection.execute(f"PRAGMA user_version = {self._value('PRAGMA user_version')}")
+                if _size(self._write_ahead_log) < _SMALL_LOG_BYTES:
+                    return True
+            time.sleep(0.05)
+        return False
 
     @property
     def _write_ahead_log(self) -> Path:
