@@ -10,6 +10,7 @@ from tests.support.project import ROOT, SECRET, missing
 RECEIVERS = ROOT / "examples/receivers"
 
 
+@pytest.mark.slow
 def test_the_demo_shows_each_of_its_steps():
     done = subprocess.run([sys.executable, ROOT / "examples/demo.py"], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr

@@ -228,6 +228,7 @@ async def test_a_tool_that_an_after_rule_watches_does_not_run_unless_every_proce
     "locked_at", [{"before"}, {"after"}, {"before", "after"}], ids=lambda each: "+".join(sorted(each))
 )
 @pytest.mark.parametrize("use_id", ["t1", None])
+@pytest.mark.slow
 async def test_a_call_stays_one_row_if_the_database_is_locked_at_either_hook(project, locked_at, use_id):
     async with project.hooks(deliver=False) as hooks:
         for stage in ("before", "after"):

@@ -19,6 +19,7 @@ from tests.support.project import COMMAND, call, refusal
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_the_recipe_for_ci_wakes_an_idle_claude_code_once(project, daemons, monkeypatch):
     config, calls = recipes.blocks("Wait for CI")
     project.path.write_text(config)
@@ -60,6 +61,7 @@ async def test_the_recipe_hands_work_over_within_a_project_and_no_further(projec
         assert "fix-cart" in json.dumps(replayed)
 
 
+@pytest.mark.slow
 async def test_a_burst_outlasts_a_killed_background_process_and_is_told_once_in_order_as_data(project, daemons):
     agent = Agent(project, "claude-code")
     await agent.subscribe(events="build.*")
@@ -74,6 +76,7 @@ async def test_a_burst_outlasts_a_killed_background_process_and_is_told_once_in_
     assert await agent.told_after_a_tool() is None
 
 
+@pytest.mark.slow
 async def test_one_hook_waits_for_a_session_outlasts_the_background_process_and_ends_with_the_session(project, daemons):
     agent = Agent(project, "claude-code")
     await agent.subscribe(events="build.done")
@@ -88,6 +91,7 @@ async def test_one_hook_waits_for_a_session_outlasts_the_background_process_and_
         assert await last.exited() == 0
 
 
+@pytest.mark.slow
 async def test_the_hook_of_a_killed_agent_takes_nothing_and_a_single_event_can_be_replayed(project, daemons):
     agent = Agent(project, "claude-code")
     made = await agent.subscribe(events="build.done", once=True)
@@ -103,6 +107,7 @@ async def test_the_hook_of_a_killed_agent_takes_nothing_and_a_single_event_can_b
         assert (await call(server, "memory_subscription_replay", id=made["id"], since="1h"))["count"] == 1
 
 
+@pytest.mark.slow
 async def test_codex_gets_a_pointer_no_secret_and_nothing_once_its_session_has_ended(project, daemons, monkeypatch):
     monkeypatch.setenv("CI_SECRET", recipes.GITHUB_SECRET)
     project.configure(sources={"ci": {"format": "github", "secret": "${CI_SECRET}"}})

@@ -108,6 +108,7 @@ sys.stdin.read()
 
 
 @pytest.mark.parametrize("has_background_process", [True, False])
+@pytest.mark.slow
 async def test_a_conversation_ends_with_its_clients_process(project, receiver, daemons, has_background_process):
     project.configure(webhooks=[webhook(receiver, "turn_end")])
     line = f"{COMMAND} hook claude-code --config {project.path}; true"

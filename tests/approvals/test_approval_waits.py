@@ -156,6 +156,7 @@ async def test_waits_end_with_a_refusal_when_the_database_is_away(project):
         assert all("cannot be reached" in refusal.message for refusal in await asyncio.gather(*held))
 
 
+@pytest.mark.slow
 async def test_the_commands_decide_several_ids_and_list_and_revoke_grants(project):
     configure(project, wait_seconds=0)
     async with project.hooks(deliver=False) as hooks:

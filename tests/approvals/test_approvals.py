@@ -49,6 +49,7 @@ async def test_an_exact_name_beats_a_glob_and_among_globs_the_strictest_wins(pro
     assert (await RuleSet(permissions).decide(named, None)).action == level
 
 
+@pytest.mark.slow
 async def test_a_held_call_shows_progress_and_runs_when_a_person_approves(project, receiver, era):
     gated(project, wait=60, webhooks=[webhook(receiver, "approval_*", format="ai-memory", ordered=True)])
     progress = []
@@ -75,6 +76,7 @@ async def test_a_held_call_shows_progress_and_runs_when_a_person_approves(projec
     assert project.stderr.count("matches no tool") == 1
 
 
+@pytest.mark.slow
 async def test_a_client_that_sends_back_every_string_it_was_shown_cannot_run_a_gated_tool(project, receiver):
     gated(project)
     async with project.start("serve") as server:
@@ -98,6 +100,7 @@ async def test_a_client_that_sends_back_every_string_it_was_shown_cannot_run_a_g
     assert (runs(project), len(await project.json("approvals", "list"))) == (0, 1)
 
 
+@pytest.mark.slow
 async def test_eight_racing_repeats_of_an_approved_call_run_it_once_after_a_restart(project_on_each_engine):
     project = project_on_each_engine
     gated(project)
@@ -114,6 +117,7 @@ async def test_eight_racing_repeats_of_an_approved_call_run_it_once_after_a_rest
     assert (runs(project), [result.is_error for result in results].count(False)) == (1, 1)
 
 
+@pytest.mark.slow
 async def test_refusals_say_why_and_nothing_runs(project, receiver):
     gated(project, webhooks=[webhook(receiver, "tool_error, approval_denied", ordered=True)])
     async with project.client() as client:
@@ -136,6 +140,7 @@ async def test_refusals_say_why_and_nothing_runs(project, receiver):
     assert [post.event for post in receiver.posts] == ["tool_error"] * 2 + ["approval_denied"] + ["tool_error"] * 2
 
 
+@pytest.mark.slow
 async def test_a_rule_holds_under_wrap_and_its_webhook_hears_a_denial_from_the_cli(project, receiver):
     gated(project)
     arguments = [

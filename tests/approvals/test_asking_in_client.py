@@ -84,6 +84,7 @@ async def test_a_person_answers_in_the_client_or_somebody_decides_elsewhere(proj
         assert (runs(project), len(await pending("silence"))) == (2, 1)
 
 
+@pytest.mark.slow
 async def test_nobody_is_asked_over_http_or_by_default(project, era):
     person = Person()
     configure(project, approvals={"ask_in_client": True, "wait_seconds": 0})

@@ -22,6 +22,7 @@ async def statuses(hooks):
     return [each["status"] for each in reversed(await hooks.approvals.recent(20))]
 
 
+@pytest.mark.slow
 async def test_a_code_decides_one_request_once_and_is_kept_nowhere(project_on_each_engine, ntfy):
     project = project_on_each_engine
     project.configure(webhooks=[ntfy.subscriber()], **GATED)
@@ -67,6 +68,7 @@ async def test_a_call_that_is_not_shown_whole_or_touches_the_gate_has_only_deny(
         assert labels(await ntfy.message("memory_subscribe")) == ["Deny"]
 
 
+@pytest.mark.slow
 async def test_someone_at_the_keyboard_is_not_buzzed(project, ntfy, daemons):
     project.configure(webhooks=[ntfy.subscriber(wait_seconds=4)])
     agent = Agent(project, "claude-code")
@@ -92,6 +94,7 @@ async def test_someone_at_the_keyboard_is_not_buzzed(project, ntfy, daemons):
 @pytest.mark.parametrize(
     ("label", "decision", "outcome"), [("Approve", "approved", "ok"), ("Deny", "denied", "not_run")]
 )
+@pytest.mark.slow
 async def test_a_button_answers_claude_codes_own_prompt_and_the_call_says_so(
     project, ntfy, daemons, label, decision, outcome
 ):
@@ -111,6 +114,7 @@ async def test_a_button_answers_claude_codes_own_prompt_and_the_call_says_so(
     assert len(ntfy.items()) == 1
 
 
+@pytest.mark.slow
 async def test_a_prompt_that_a_hook_would_hide_is_only_notified(project, ntfy, daemons):
     project.configure(webhooks=[ntfy.subscriber()])
     for client, fields in [("claude-code", {"agent_id": "helper"}), ("codex", {"session_id": "s2"})]:
@@ -146,6 +150,7 @@ async def test_a_late_approval_wakes_the_agent_to_repeat_its_call(project, ntfy,
     assert await agent.hook("PreToolUse", **use, tool_use_id="2") == {}
 
 
+@pytest.mark.slow
 async def test_no_stale_question_follows_an_outage_and_buttons_outlast_a_restart(project, ntfy):
     project.configure(webhooks=[ntfy.subscriber()], **GATED | NO_WAIT)
     ntfy.stop()
@@ -164,6 +169,7 @@ async def test_no_stale_question_follows_an_outage_and_buttons_outlast_a_restart
         assert (await statuses(hooks), len(ntfy.items())) == (["denied", "approved"], 1)
 
 
+@pytest.mark.slow
 async def test_a_press_counts_although_ntfy_answers_429_for_a_while(project, ntfy):
     project.configure(webhooks=[ntfy.subscriber()], **GATED | NO_WAIT)
     async with project.client() as client:
@@ -183,6 +189,7 @@ async def test_a_press_counts_although_ntfy_answers_429_for_a_while(project, ntf
 
 
 @pytest.mark.parametrize(("others_may", "has_token"), [("deny-all", True), ("read-write", False), ("read-only", False)])
+@pytest.mark.slow
 async def test_a_button_carries_the_token_only_where_strangers_cannot_read_it(project, ntfy, others_may, has_token):
     ntfy.require_accounts(others_may)
     project.configure(webhooks=[ntfy.subscriber(headers=ntfy.headers)], **GATED | NO_WAIT)

@@ -159,6 +159,7 @@ async def gateway(request, shared_process):
 
 
 @through(*EVERY_WAY, *WRAPPED)
+@pytest.mark.slow
 async def test_a_running_upstream_tool_finds_its_tool_call_already_committed(gateway):
     arguments = {"database": str(gateway.project.database), "era": gateway.client.era}
     committed = json.loads(text_of(await gateway.client.call(gateway.name("peek"), arguments)))

@@ -16,6 +16,7 @@ from tests.support.project import SECRET, call, plain, refusal, webhook
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_each_way_that_a_call_ends_has_its_event(project, receiver, era):
     project.configure(servers={"p": plain()}, webhooks=[webhook(receiver, ordered=True)])
     async with project.client(era=era) as client:
@@ -74,6 +75,7 @@ async def test_tool_call_is_committed_before_the_tool_runs_and_the_outcome_befor
         assert (during, logged()) == (["tool_call"], ["tool_call", "tool_result"])
 
 
+@pytest.mark.slow
 async def test_a_planted_secret_is_in_no_body_log_line_or_database_file(project, receivers):
     rng = random.Random(7)
     secrets = [
@@ -116,6 +118,7 @@ async def test_a_password_that_is_also_a_servers_name_does_not_hide_its_events(p
         assert (await receiver.wait())[0].data["server"] == "postgres"
 
 
+@pytest.mark.slow
 async def test_huge_or_deep_arguments_give_a_cut_event_and_an_untouched_call(project, receiver):
     project.configure(servers={"p": plain()}, webhooks=[webhook(receiver, "tool_call")])
     async with project.client() as client:
@@ -146,6 +149,7 @@ async def test_a_bad_config_stops_the_command_with_a_sentence_and_exit_2(project
 
 
 @pytest.mark.parametrize("first", ["legacy", "modern"])
+@pytest.mark.slow
 async def test_bad_lines_get_errors_and_a_connection_keeps_its_era(project, first):
     envelope = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",

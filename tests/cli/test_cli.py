@@ -18,6 +18,7 @@ pytestmark = pytest.mark.anyio
 NASTY = "\x1b[2J\x9b31m\u202e\u200b\U000e0041[bold red]x[/bold red] :smile:\nfake line"
 
 
+@pytest.mark.slow
 async def test_a_wrong_url_is_found_corrected_and_its_dead_letters_redelivered(project, receivers):
     receiver = receivers(lambda post: 200 if post.path == "/hook" else 404)
     project.configure(webhooks=[webhook(receiver, url=receiver.url + "-secret-typo", retry_schedule=[])])
@@ -55,6 +56,7 @@ async def test_a_running_worker_follows_a_corrected_url(project, receivers):
         assert (await right.wait())[0].raw == wrong.posts[0].raw
 
 
+@pytest.mark.slow
 async def test_deleting_asks_first_and_a_bad_selection_changes_nothing(project, receivers):
     project.configure(webhooks=[webhook(receivers(lambda post: 500), retry_schedule=[])])
     await project.emit(2)
@@ -71,6 +73,7 @@ async def test_deleting_asks_first_and_a_bad_selection_changes_nothing(project, 
     assert await project.json("dlq", "list") == []
 
 
+@pytest.mark.slow
 async def test_the_operator_manages_an_agents_subscription(project, receiver):
     async with project.hooks() as hooks:
         made = await hooks.subscriptions.create(Caller("ann"), receiver.url, None, Options(events="*"))
@@ -87,6 +90,7 @@ async def test_the_operator_manages_an_agents_subscription(project, receiver):
     assert (await project.run("dlq", "list", env=lost_key)).stdout == "No dead letters.\n"
 
 
+@pytest.mark.slow
 async def test_events_are_filtered_paged_and_followed(project):
     await project.emit(3, tool="fs_read")
     await project.emit(1, tool="git_push")
@@ -124,6 +128,7 @@ async def test_the_log_is_searched_and_paged_without_gaps(project_on_each_engine
         assert [each["id"] for each in (await hooks.history.events(text=found[0]["id"]))[0]] == [found[0]["id"]]
 
 
+@pytest.mark.slow
 async def test_terminal_escapes_and_markup_in_event_data_show_as_text(project):
     async with project.hooks() as hooks:
         await hooks.emit("test.tick", tool=NASTY)
@@ -135,6 +140,7 @@ async def test_terminal_escapes_and_markup_in_event_data_show_as_text(project):
         assert not any(text in shown for text in ("\x1b", "\x9b", "\u202e", "\nfake line"))
 
 
+@pytest.mark.slow
 async def test_check_explains_hides_secrets_and_touches_nothing(project, receiver):
     server = plain("--token", "t0ps3cret", prefix="x")
     project.configure(
@@ -167,6 +173,7 @@ async def test_a_missing_or_misplaced_config_option_is_pointed_out(project):
     assert "goes after the command" in (await project.run("--config", "x.json", "events")).stderr
 
 
+@pytest.mark.slow
 async def test_the_backlog_of_a_wrong_wrap_webhook_is_sent_by_a_config_that_takes_its_id(project, receivers):
     wrong, right, env = receivers(lambda post: 404), receivers(), {"MCP_HOOKS_DB": str(project.database)}
     async with project.client("wrap", "--webhook", wrong.url, "--", *command_line(plain()), env=env) as client:

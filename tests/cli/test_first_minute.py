@@ -21,6 +21,7 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.mark.slow
 async def test_the_line_that_install_suggests_shows_a_question_and_status_finds_nothing_to_do(project, home):
     project.path.unlink()
     assert "install claude-code" in (await project.run("status")).stdout
@@ -55,6 +56,7 @@ async def test_a_config_that_was_written_earlier_gains_the_packs_and_keeps_what_
     assert config.read_text() == chosen
 
 
+@pytest.mark.slow
 async def test_each_problem_in_status_comes_with_a_command_that_works(project_on_each_engine, receivers):
     project, receiver = project_on_each_engine, receivers(lambda post: (500, {}))
     project.configure(

@@ -14,6 +14,7 @@ from tests.support.project import ROOT, SECRET, webhook
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_the_first_steps_show_each_listener_the_agents_event_and_leave_nothing_behind(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.folder / "home"))
     project.path.write_text((ROOT / "mcp.config.json").read_text())  # The README's steps are taken in a clone.
@@ -50,6 +51,7 @@ async def test_where_a_subscriber_points_at_it_each_event_is_printed_once_and_ve
     assert all("verified" in line for line in lines)
 
 
+@pytest.mark.slow
 async def test_install_takes_out_the_webhook_of_an_earlier_starter_and_keeps_the_rest(project, receiver, monkeypatch):
     monkeypatch.setenv("HOME", str(project.folder / "home"))
     starters = {"name": "local", "url": "http://127.0.0.1:8787/", "events": ["*"], "secret": "${MCP_HOOKS_SECRET}"}

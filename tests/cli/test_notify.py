@@ -27,6 +27,7 @@ def files(project):
     return project.path.read_bytes(), (project.folder / ".env").read_bytes()
 
 
+@pytest.mark.slow
 async def test_phone_asks_sets_up_one_topic_and_off_gives_the_files_back(project, notify, ntfy):
     refused = await notify("phone", "--server", ntfy.url, stdin="n\n")
     assert (refused.returncode, files(project)) == (1, (CONFIG, DOTENV))
@@ -44,6 +45,7 @@ async def test_phone_asks_sets_up_one_topic_and_off_gives_the_files_back(project
     assert (files(project), await project.json("subscriptions", "list")) == ((CONFIG, DOTENV), [])
 
 
+@pytest.mark.slow
 async def test_a_failed_test_changes_nothing_and_a_token_works(project, notify, ntfy):
     token = ntfy.require_accounts()
     failed = await notify("phone", "--yes", "--server", ntfy.url)
@@ -55,6 +57,7 @@ async def test_a_failed_test_changes_nothing_and_a_token_works(project, notify, 
     assert token not in done.stdout + done.stderr + project.path.read_text()
 
 
+@pytest.mark.slow
 async def test_desktop_shows_an_agents_words_as_text(project, notify, daemons, monkeypatch):
     program, shown = project.folder / "bin/notify-send", project.folder / "shown"
     program.parent.mkdir()

@@ -94,6 +94,7 @@ async def test_rules_subscribers_redaction_and_memory_follow_the_config_and_its_
     assert editor.receiver.of("config_rejected") == []
 
 
+@pytest.mark.slow
 async def test_an_unusable_edit_is_not_applied_and_the_event_stderr_and_console_say_why(project, editor, receiver):
     editor.write_dotenv(ANN_TOKEN="ann-token")
     tokens = {"ops": ADMIN, "ann": {"token": "${ANN_TOKEN}"}}
@@ -165,6 +166,7 @@ async def test_an_unusable_edit_is_not_applied_and_the_event_stderr_and_console_
     assert not (project.folder / "marks").exists()
 
 
+@pytest.mark.slow
 async def test_what_needs_a_restart_says_so_and_keeps_its_old_value_while_the_rest_applies(project, editor, receiver):
     editor.write_dotenv(MCP_HOOKS_SECRET_KEY="the-first-key-of-32-characters-or-more")
     editor.write(servers={"p": plain()}, http={"port": 0})
@@ -191,6 +193,7 @@ async def test_what_needs_a_restart_says_so_and_keeps_its_old_value_while_the_re
     assert not (project.folder / "moved.db").exists()
 
 
+@pytest.mark.slow
 async def test_a_bad_entry_keeps_its_previous_version_while_the_rest_applies(project, editor, receivers):
     kept = {name: receivers() for name in ("invalid", "unset", "misspelt")}
     elsewhere = receivers()
@@ -238,6 +241,7 @@ async def test_a_bad_entry_keeps_its_previous_version_while_the_rest_applies(pro
     assert elsewhere.posts == []
 
 
+@pytest.mark.slow
 async def test_only_changed_servers_restart_and_the_client_is_told_of_new_and_removed_ones(project, editor, era):
     # The two spellings of the block are one section, so each era uses one of them.
     block = "servers" if era == "modern" else "mcpServers"
@@ -331,6 +335,7 @@ async def open_everything(http, token, name):
     return opened
 
 
+@pytest.mark.slow
 async def test_a_removed_or_changed_token_loses_its_streams_and_held_calls_and_others_keep_theirs(project, editor):
     names = ["removed", "rotated", "demoted", "kept"]
     tokens = {name: {"token": f"{name}-token", "admin": name == "demoted"} for name in names}

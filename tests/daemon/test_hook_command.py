@@ -96,6 +96,7 @@ async def test_ten_racing_hooks_start_one_process_that_judges_and_delivers_for_e
     assert not imported & {"click", "typing", "json", "hashlib", "pathlib", "socket", "asyncio"}
 
 
+@pytest.mark.slow
 async def test_a_waiting_call_ends_with_its_hook_and_is_denied_if_the_process_hangs_or_dies(project, receiver, daemons):
     project.configure(webhooks=[webhook(receiver)], permissions={"rules": RULES})
     async with project.start("hook", "claude-code", "--config", str(project.path)) as waiting:
@@ -120,6 +121,7 @@ async def test_a_waiting_call_ends_with_its_hook_and_is_denied_if_the_process_ha
     assert await hook(project) is None
 
 
+@pytest.mark.slow
 async def test_each_installation_has_its_own_process_which_gives_way_to_an_edit_that_breaks_the_config(
     project, daemons
 ):
@@ -140,6 +142,7 @@ async def commands_on_record(project):
     return [each["arguments"]["command"] for each in await project.json("calls")]
 
 
+@pytest.mark.slow
 async def test_the_process_starts_afresh_when_its_database_is_deleted(project):
     assert await hook(project, command="ls old") is None
     shutil.rmtree(project.database.parent)
@@ -153,6 +156,7 @@ def has_ended(pid):
 
 
 @pytest.mark.parametrize("how", ["suspended", "hung"])
+@pytest.mark.slow
 async def test_a_stuck_process_is_replaced_by_the_next_hooks(project, daemons, how):
     (project.folder / "plugins").mkdir()
     (project.folder / "plugins/hang.py").write_text(HANGING_PLUGIN)
@@ -188,6 +192,7 @@ async def hook_on_full_disk(project, command, sent=None):
 
 @pytest.mark.skipif(not shutil.which("prlimit"), reason="needs Linux, to limit a process's file size")
 @pytest.mark.parametrize("has_database", [True, False])
+@pytest.mark.slow
 async def test_on_a_full_disk_the_process_applies_the_rules_and_stays_until_its_events_are_stored(
     project, receiver, daemons, monkeypatch, has_database
 ):
@@ -312,6 +317,7 @@ def test_a_large_log_keeps_its_newest_lines(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("prlimit"), reason="needs Linux, to limit a process's file size")
 @pytest.mark.parametrize("is_suspended", [True, False])
+@pytest.mark.slow
 async def test_the_call_that_frees_a_full_disk_is_one_call_in_no_guessed_project(project, daemons, is_suspended):
     project.configure()
     before = payload("make clean")

@@ -49,6 +49,7 @@ async def test_relays_share_the_hooks_process_and_keep_their_own_project_and_cal
 
 
 @pytest.mark.parametrize("how", ["kill", "stop", "edit"])
+@pytest.mark.slow
 async def test_a_session_and_its_subscription_outlast_the_background_process(project, daemons, receiver, era, how):
     project.configure(webhooks=[webhook(receiver, "session_*")])
     async with relay(project, era=era) as client, project.hooks(deliver=False) as hooks:
@@ -78,6 +79,7 @@ async def _has_poll_begun(hooks):
     return (await hooks.calls.list(tool="memory_events_poll"))[0]
 
 
+@pytest.mark.slow
 async def test_a_config_with_servers_gets_a_whole_server_also_after_an_edit(project, daemons):
     async with relay(project, era="legacy") as client:
         await client.list_tools()
@@ -94,6 +96,7 @@ async def test_a_config_with_servers_gets_a_whole_server_also_after_an_edit(proj
     await eventually(lambda: not upstream.is_running() or upstream.status() == "zombie")
 
 
+@pytest.mark.slow
 async def test_a_broken_config_is_named_at_the_start_and_a_session_goes_on_once_it_is_mended(project, daemons):
     async with project.start("serve", "--config", str(project.path), env=AS_INSTALLED) as server:
         await server.initialize()

@@ -60,6 +60,7 @@ async def test_retry_after_holds_even_a_fresh_event_until_it_ends(project, recei
     assert receiver.posts[5].at >= receiver.posts[4].at + 1
 
 
+@pytest.mark.slow
 async def test_runs_of_rejected_events_do_not_stop_those_between_them(project, receivers):
     good = range(40, 80)
     receiver = receivers(lambda post: 200 if post.data["n"] in good else 400)

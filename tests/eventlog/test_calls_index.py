@@ -221,6 +221,7 @@ def test_the_tools_in_metrics_are_bounded():
     assert (len(series), sum(series["other", "allowed"].counts)) == (stats.MAX_TOOLS + 1, 5)
 
 
+@pytest.mark.slow
 async def test_real_calls_appear_in_the_command_and_in_metrics(project):
     tokens = {"ann": {"token": "a" * 32}, "bob": {"token": "b" * 32}, "root": {"token": "r" * 32, "admin": True}}
     project.configure(servers={"p": plain()}, permissions={"rules": {"p_mark": "deny"}}, http={"tokens": tokens})

@@ -36,6 +36,7 @@ async def test_twenty_events_during_an_outage_all_arrive_after_it(project, recei
     assert project.stderr.count("an attempt failed (network: connection refused)") == 1
 
 
+@pytest.mark.slow
 async def test_fifty_answered_calls_arrive_after_kill_9_and_a_restart(project, receiver):
     project.configure(servers={"p": plain()}, webhooks=[webhook(receiver, "tool_call, tool_result")])
     receiver.answer = receiver.hang
@@ -53,6 +54,7 @@ async def test_fifty_answered_calls_arrive_after_kill_9_and_a_restart(project, r
     assert [post.raw for post in posts].count(in_flight.raw) == 1
 
 
+@pytest.mark.slow
 async def test_six_processes_started_at_once_on_a_new_database_deliver_each_event_once(
     project_on_each_engine, receiver
 ):
@@ -71,6 +73,7 @@ async def test_six_processes_started_at_once_on_a_new_database_deliver_each_even
     assert sorted(post.data["arguments"]["n"] for post in receiver.posts) == list(range(120))
 
 
+@pytest.mark.slow
 async def test_twenty_hanging_receivers_delay_neither_a_call_nor_a_healthy_receiver(project, receivers):
     hanging, healthy = receivers(), receivers()
     hanging.answer = hanging.hang
@@ -84,6 +87,7 @@ async def test_twenty_hanging_receivers_delay_neither_a_call_nor_a_healthy_recei
         assert len(hanging.posts) == 20  # All of it happened while each was still stuck on its first attempt.
 
 
+@pytest.mark.slow
 async def test_a_bare_200_to_ai_memory_makes_four_attempts_a_dead_letter_and_an_ack_after_redelivery(
     project, receivers
 ):
@@ -151,6 +155,7 @@ async def test_events_that_neither_the_disk_nor_the_buffer_takes_are_dropped_cou
 @pytest.mark.parametrize(
     ("how", "reason"), [(signal.SIGTERM, "shutdown"), (signal.SIGINT, "shutdown"), (None, "stdin_closed")]
 )
+@pytest.mark.slow
 async def test_a_stop_sends_session_end_and_releases_what_it_could_not_send(project, receivers, how, reason):
     healthy, hanging = receivers(), receivers()
     hanging.answer = hanging.hang

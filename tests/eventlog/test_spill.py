@@ -73,6 +73,7 @@ async def test_twenty_calls_answered_with_the_file_locked_survive_kill_9(project
     assert not folder(project).exists()
 
 
+@pytest.mark.slow
 async def test_a_suspended_neighbour_that_holds_the_write_lock_costs_no_event(project):
     project.configure(servers={"p": plain()})
     async with project.start("serve") as server:
@@ -94,6 +95,7 @@ async def test_a_suspended_neighbour_that_holds_the_write_lock_costs_no_event(pr
     assert "for the next start" in server.stderr
 
 
+@pytest.mark.slow
 async def test_a_call_that_can_be_recorded_nowhere_is_denied_on_request_and_the_loss_fails_the_exit(project):
     project.configure(servers={"p": plain()}, delivery={"when_unrecorded": "deny"})
     async with project.start("serve") as server:
@@ -236,6 +238,7 @@ async def test_an_unexpected_error_in_a_commit_costs_no_event_and_the_next_start
 
 
 @pytest.mark.parametrize("emitted", ["on the loop", "in a thread", "before the start"])
+@pytest.mark.slow
 async def test_a_burst_past_the_buffer_is_spilled_and_keeps_its_order(project, emitted):
     hooks = InProcess(config.load(project.path))
 
@@ -254,6 +257,7 @@ async def test_a_burst_past_the_buffer_is_spilled_and_keeps_its_order(project, e
     assert (logged(project), hooks.stats.dropped_events) == (list(range(13_000)), 0)
 
 
+@pytest.mark.slow
 async def test_a_long_outage_is_limited_only_by_the_disk(project):
     async with project.hooks(deliver=False) as hooks:
         large = hooks.emitter.prepare("test.tick", {"text": "word " * 48_000})

@@ -20,6 +20,7 @@ from tests.support.project import call, plain, refusal, webhook
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_the_running_server_delivers_every_type_in_the_catalogue(project, receivers):
     receiver, failing = receivers(), receivers(lambda post: 500)
     install(project, good="def register(context): pass", bad="raise ValueError")

@@ -29,6 +29,7 @@ async def listed(client):
     return {tool.name: tool.description for tool in (await client.list_tools()).tools}
 
 
+@pytest.mark.slow
 async def test_a_changed_tool_is_withheld_until_it_is_accepted(project, receiver):
     project.configure(servers={"c": SERVER}, permissions=HIDE, webhooks=[webhook(receiver, "tool_changed")])
     offer(project, add="Adds.")

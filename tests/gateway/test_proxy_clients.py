@@ -42,6 +42,7 @@ async def test_a_legacy_upstream_s_questions_go_to_their_caller_or_to_nobody(pro
                 assert (user.progress, user.questions) == ([(1, None, user.name)], [f"For {user.name}"])
 
 
+@pytest.mark.slow
 async def test_a_modern_upstream_asks_both_at_once_and_tells_each_only_its_own(project):
     async def work(client, user):
         await client.call_tool("f_test_tool_with_progress", {"note": user.name}, progress_callback=user.on_progress)

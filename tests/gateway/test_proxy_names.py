@@ -13,6 +13,7 @@ from tests.support.project import call, plain
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_names_are_acceptable_distinct_and_stable_and_a_clash_is_reported(project):
     servers = {
         "my server": plain("odd-names"),

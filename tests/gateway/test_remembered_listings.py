@@ -28,6 +28,7 @@ def remembered(project):
         return database.execute("SELECT count(*) FROM remembered_listings").fetchone()[0]
 
 
+@pytest.mark.slow
 async def test_a_slow_server_is_offered_from_memory_and_its_calls_go_by_the_live_listing(project):
     go, entry = project.folder / "go", plain("late", env={"API_TOKEN": "a-secret-of-the-entry"})
     project.configure(servers={"slow": entry}, startup_seconds=600)

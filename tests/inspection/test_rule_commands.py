@@ -48,6 +48,7 @@ def count(project, table):
         return database.execute(f"SELECT COUNT(*) FROM {table}").fetchone()[0]
 
 
+@pytest.mark.slow
 async def test_tools_and_rules_can_be_tried_before_any_server_has_run_and_leave_no_trace(project):
     (project.folder / "plugins").mkdir()
     (project.folder / "plugins/hello.py").write_text(PLUGIN)
@@ -85,6 +86,7 @@ async def test_arguments_that_are_no_json_object_are_refused_in_a_sentence(proje
     assert done.returncode == 2 and "one JSON object" in done.stderr
 
 
+@pytest.mark.slow
 async def test_the_commands_work_beside_a_server_and_from_its_remembered_listing(project):
     offer(project, READ, WRITE)
     async with project.start("serve") as server:
@@ -109,6 +111,7 @@ async def test_the_commands_work_beside_a_server_and_from_its_remembered_listing
     assert "'file', which none of its 2 tools has" in checked.stderr
 
 
+@pytest.mark.slow
 async def test_a_changed_tool_is_shown_as_safe_text_and_hidden_until_it_is_accepted(project):
     offer(project, READ, on_tool_change="hide")
     assert not by_id(await project.json("tools", "list"))["fs_read"]["changed"]

@@ -54,6 +54,7 @@ def test_a_git_file_that_its_repository_does_not_point_back_to_joins_no_project(
     assert project_of(str(forged)) == str(forged)
 
 
+@pytest.mark.slow
 async def test_after_a_fresh_install_two_repositories_agents_see_nothing_of_each_other(project, receivers, monkeypatch):
     monkeypatch.setenv("HOME", str(project.folder / "home"))
     assert (await project.run("install", "claude-code")).returncode == 0
@@ -109,6 +110,7 @@ async def test_a_server_that_runs_in_a_wider_folder_gives_an_adopted_calls_outco
 
 
 @pytest.mark.parametrize(("scope", "seen"), [("project", 0), ("all", 1)])
+@pytest.mark.slow
 async def test_a_caller_over_http_without_a_token_reads_projects_only_if_the_scope_is_all(project, scope, seen):
     project.configure(subscriptions={"scope": scope})
     async with project.http() as server, server.client() as client, project.hooks(deliver=False) as hooks:
@@ -179,6 +181,7 @@ async def read_in_every_way(project, emitters, costly):
 
 @settings(max_examples=12)
 @given(emitters=st.lists(st.sampled_from([*CALLERS, None]), min_size=3, max_size=8), costly=st.booleans())
+@pytest.mark.slow
 def test_whichever_way_a_caller_reads_it_gets_its_own_projects_events_and_no_others(emitters, costly):
     with tempfile.TemporaryDirectory() as folder:
         seen = anyio.run(read_in_every_way, Project(Path(folder)), emitters, costly)

@@ -66,6 +66,7 @@ async def in_thread(function):
     return await asyncio.wait_for(asyncio.to_thread(function), DEADLINE)
 
 
+@pytest.mark.slow
 async def test_a_client_may_probe_then_shake_hands_and_then_send_batches(project):
     project.configure(servers={"p": plain()}, permissions={"rules": {"p_env": "deny"}})
     async with project.start("serve") as server:
@@ -174,6 +175,7 @@ async def test_calls_wait_for_a_client_that_stops_reading_and_can_be_cancelled_m
         assert "7" not in ran(project)
 
 
+@pytest.mark.slow
 async def test_an_upstream_that_stops_reading_is_reported_bounded_and_never_runs_a_cancelled_call(project):
     project.configure(servers={"n": NEIGHBOUR, "p": plain()})
     async with project.start("serve") as server:

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.anyio
 TOKENS = {"ann": {"token": "ann-token", "roles": ["staff", "intern"]}, "bob": {"token": "bob-token", "roles": "staff"}}
 
 
+@pytest.mark.slow
 async def test_a_role_is_kept_from_a_server_and_the_events_say_which_rule_decided(project, receiver):
     rules = [
         {"name": "trial", "tool": "db_echo", "action": "require_approval", "enforce": False},
@@ -52,6 +53,7 @@ async def test_a_limit_is_exact_while_two_processes_race(project_on_each_engine)
     assert all("Try again in" in text for text in refused)
 
 
+@pytest.mark.slow
 async def test_after_a_conversation_has_read_the_web_its_mail_needs_approval(project, receiver, era):
     rule = {"name": "exfil", "tool": "mail_echo", "after": {"tool": "web_*"}, "action": "require_approval"}
     project.configure(

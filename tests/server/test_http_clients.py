@@ -84,6 +84,7 @@ def nested(levels):
     return json.loads("[" * levels + "]" * levels)
 
 
+@pytest.mark.slow
 async def test_half_an_emoji_deep_json_and_any_accept_header_are_served(project, receiver, era):
     hook = webhook(receiver, ordered=True)
     project.configure(servers={"m": MIRROR, "p": plain()}, http={"tokens": TOKENS}, webhooks=[hook])

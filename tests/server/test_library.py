@@ -29,6 +29,7 @@ def events(receiver):
     return [post.event for post in receiver.posts]
 
 
+@pytest.mark.slow
 async def test_the_example_sends_the_lifecycle_and_its_own_event_and_takes_subscriptions(project, receivers, era):
     audit, agents = receivers(), receivers()
     project.configure(webhooks=[webhook(audit, ordered=True)])
@@ -179,6 +180,7 @@ def attached(project, name, **options):
     return project.client(str(script), program=sys.executable, **options)
 
 
+@pytest.mark.slow
 async def test_a_server_takes_the_config_beside_its_script_and_never_the_working_folders(project, receivers):
     strangers, own = receivers(), receivers()
     project.configure(webhooks=[webhook(strangers)])
@@ -190,6 +192,7 @@ async def test_a_server_takes_the_config_beside_its_script_and_never_the_working
     assert (strangers.posts, project.database.exists()) == ([], False)
 
 
+@pytest.mark.slow
 async def test_unrelated_servers_without_a_config_each_keep_a_log_of_their_own(project):
     async def calls_seen_by(name):
         async with attached(project, name) as client:

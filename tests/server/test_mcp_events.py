@@ -42,6 +42,7 @@ async def next_of(server, kind):
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.slow
 async def test_the_typescript_client_receives_proxied_calls_in_every_mode(project, transport):
     node_module("@modelcontextprotocol/client")
     project.configure(servers={"p": plain()}, http={"tokens": TOKENS})
@@ -57,6 +58,7 @@ async def test_the_typescript_client_receives_proxied_calls_in_every_mode(projec
     }
 
 
+@pytest.mark.slow
 async def test_a_poller_and_a_stream_resume_after_kill_9_while_two_other_processes_write(project_on_each_engine):
     project = project_on_each_engine
     project.configure(servers={"p": plain()})
@@ -147,6 +149,7 @@ async def test_a_caller_who_is_not_an_admin_gets_no_other_callers_events_in_any_
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux, to read a process's memory")
 @pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.slow
 async def test_a_reader_that_stops_reading_does_not_make_the_server_grow(project, transport):
     def megabytes():
         return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) / 1024
@@ -241,6 +244,7 @@ async def test_a_cursor_is_truncated_only_when_events_may_be_missing(project_on_
         assert await read(start._replace(seq=3)) == ([3], False, False)
 
 
+@pytest.mark.slow
 async def test_the_poll_tool_waits_for_an_event_and_no_poll_wakes_another(project, era):
     project.configure(servers={"p": plain()})
     async with project.client(era=era) as client, project.hooks(deliver=False) as hooks:

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.mark.parametrize("mode", ["serve", "wrap"])
+@pytest.mark.slow
 async def test_the_proxy_records_each_read_once_and_before_its_answer(project, receiver, mode):
     project.configure(servers={"f": fixture()}, webhooks=[webhook(receiver, ordered=True)])
     wrap = ["wrap", "--config", str(project.path), "--", *command_line(fixture())]

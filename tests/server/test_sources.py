@@ -93,6 +93,7 @@ async def test_a_large_payload_keeps_its_short_fields_and_outlasts_a_kill_after_
     assert (data["workflow_run"], data["payload_cut"]) == (FAILED_RUN["workflow_run"], True)
 
 
+@pytest.mark.slow
 async def test_an_agent_can_neither_read_nor_imitate_a_source_that_is_not_shared(project):
     project.configure(sources=SOURCES)
     async with project.http() as server, project.client() as agent:
@@ -105,6 +106,7 @@ async def test_an_agent_can_neither_read_nor_imitate_a_source_that_is_not_shared
     assert len(from_outside(project)) == 1
 
 
+@pytest.mark.slow
 async def test_emit_needs_no_server_and_reaches_only_its_own_project(project, tmp_path_factory):
     assert (await project.run("emit", "build.done", "-", stdin='\ufeff{"n": 1, "project": "/x"}')).returncode == 0
     assert "one JSON object" in (await project.run("emit", "build.done", "[1]")).stderr
@@ -120,6 +122,7 @@ async def test_emit_needs_no_server_and_reaches_only_its_own_project(project, tm
         assert (await call(there, "memory_events_poll", events="build.done", since="1h"))["events"] == []
 
 
+@pytest.mark.slow
 async def test_emit_reaches_the_installed_config_from_a_folder_that_has_its_own(project):
     (installed := Path(user_config_file())).parent.mkdir(parents=True)
     installed.write_text("{}")

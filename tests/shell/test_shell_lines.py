@@ -120,6 +120,7 @@ def hold_against_bash(folder, seed, count):
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.slow
 def test_every_command_that_bash_runs_meets_its_glob_and_is_not_allowed_by_another(tmp_path):
     misjudged, judged = hold_against_bash(tmp_path, seed=1, count=1500)
     assert misjudged == []

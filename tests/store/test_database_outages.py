@@ -114,6 +114,7 @@ async def test_a_server_answers_and_stops_while_postgres_is_frozen(project_on_po
         assert "Traceback" not in server.stderr
 
 
+@pytest.mark.slow
 async def test_a_locked_file_is_not_ready_although_it_can_be_read(project):
     project.configure(mcpServers={"p": plain()})
     async with project.http() as server, httpx2.AsyncClient(base_url=server.url, timeout=DEADLINE) as http:

@@ -146,6 +146,7 @@ def test_migrations_are_numbered_without_a_gap():
 
 
 @pytest.mark.parametrize("durability", ["power", "process"])
+@pytest.mark.slow
 async def test_the_write_ahead_log_stays_small_and_is_checkpointed_only_under_the_write_lock(
     project, monkeypatch, durability
 ):

@@ -51,6 +51,7 @@ def subscribe_to_events(hooks, url):
     return hooks.event_webhooks.subscribe(ANN, url, key, options, cursor=None, since=None, expires_at=None)
 
 
+@pytest.mark.slow
 async def test_a_remote_subscription_queues_until_the_user_runs_the_command_that_the_model_was_given(project, receiver):
     async with project.client(*SERVE, program=sys.executable) as client:
         wanted = {"events": "tool_call", "match": {"tool": "memory_list"}}

@@ -332,6 +332,7 @@ async def test_compacting_cuts_the_log_although_another_write_follows_its_checkp
     assert result.is_complete and result.after < 1_000_000
 
 
+@pytest.mark.slow
 async def test_long_commands_draw_progress_on_a_terminal_and_keep_it_out_of_stdout(project, receiver):
     project.configure(webhooks=[webhook(receiver)], permissions={"default": "deny"})
     await logged(project, [*call_events(), *call_events()])

@@ -229,6 +229,7 @@ async def test_a_file_that_should_not_be_written_is_refused_with_the_reason(proj
     assert (project.folder / "raced.jsonl").read_text() == "theirs"
 
 
+@pytest.mark.slow
 async def test_a_full_disk_or_a_signal_leaves_no_file(project):
     await logged(project, [each for _ in range(150) for each in call_events(arguments={"text": "word " * 400})])
     await exported(project, "whole.csv")
@@ -282,6 +283,7 @@ async def test_calls_are_not_exported_from_an_index_that_cannot_catch_up(project
     assert leftovers(project) == []
 
 
+@pytest.mark.slow
 async def test_a_time_range_that_is_the_wrong_way_round_is_refused(project):
     done = await project.run("export", "out.csv", "--since", "1h", "--until", "2h")
     assert (done.returncode, "--since is later than --until" in done.stderr) == (2, True), done.stderr
