@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
+from typing import Any
 
 LONGEST = 64
 """The default of `max_tool_name_length`."""
@@ -39,6 +41,19 @@ def without_clients_prefix(tool: str, server: str | None = None, *, is_mcp: bool
 
     `server` may be the client's name for that server. Without `is_mcp`, only an unmistakable prefix is taken off.
     """
-    prefixes = [rf"mcp_+{re.escape(server)}__?"] if server and is_mcp else []
-    prefixes += ["mcp__.+?__", "MCP:", *(["mcp_[^_]+_", "[^-]+-"] if is_mcp else [])]
+    prefixes, quoted = ["mcp__.+?__", "MCP:"], re.escape(server or "")
+    if is_mcp and server:
+        # The last is for a tool behind our proxy, whose name begins with its server's.
+        prefixes = [rf"mcp_+{quoted}__?", *prefixes, f"{quoted}-", f".+?[-_](?={quoted}_)"]
+    prefixes += ["mcp_[^_]+_", "[^-]+-"] if is_mcp else []
     return re.sub(rf"\A(?:{'|'.join(prefixes)})(?=.)", "", tool)
+
+
+def listed_name(call: Mapping[str, Any]) -> str:
+    """The same for the fields of an event, or of a request for approval."""
+    return without_clients_prefix(call["tool"], call.get("server"), is_mcp=call.get("kind") == "mcp")
+
+
+def with_server(name: str, server: str | None) -> str:
+    """For a person, who must be able to tell `prod`'s `query` from `staging`'s."""
+    return name if not server or server in name else f"{name} ({server})"

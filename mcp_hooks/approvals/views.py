@@ -79,7 +79,7 @@ def grant_view(grant: Grant, origin: Approval) -> View:
     request = request_view(origin)
     return {
         **{name: request[name] for name in ("id", "tool", "server", "caller", "agent_id", "conversation_id", "rule")},
-        **{name: request[name] for name in ("project", "arguments", "grant_scope", "grant_terms")},
+        **{name: request[name] for name in ("project", "kind", "arguments", "grant_scope", "grant_terms")},
         "granted_by": grant.granted_by,
         "granted_at": times.rfc3339(grant.granted_at),
         "expires_at": times.rfc3339(grant.expires_at),

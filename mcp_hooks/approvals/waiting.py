@@ -142,7 +142,11 @@ class ApprovalWait:
         route = call.route
         key = route.source, route.server, route.name_at_server, call.tool, decision.rule, *written, *project, *patterns
         single = [each for rule in rules for each in rule.match.items() if each[0] not in dict(patterns)]
-        shown = [_in_words(field, pattern) for field, pattern in (*single, *patterns) if field != "kind"]
+        shown = [
+            one_line(f"{field.removeprefix('arguments.')}: {_in_words(pattern)}", 200)
+            for field, pattern in (*single, *patterns)
+            if field != "kind"
+        ]
         return {"grant_key": key, "grant_terms": {"patterns": shown, "folder": call.cwd if project else None}}
 
     async def _request(self, subject: ApprovalSubject) -> Approval:
@@ -182,9 +186,11 @@ class ApprovalWait:
         )
 
 
-def _in_words(field: str, pattern: Any) -> str:
-    while isinstance(pattern, dict | list) and len(pattern) == 1 and "not" not in pattern:
-        [pattern] = pattern.values() if isinstance(pattern, dict) else pattern
-    return one_line(
-        f"{field.removeprefix('arguments.')}: {pattern if isinstance(pattern, str) else to_json(pattern)}", 200
-    )
+def _in_words(condition: Any) -> str:
+    """As in `git push*` or `above 100`. A glob speaks for itself, and any other operator is named."""
+    if isinstance(condition, list) and len(condition) == 1:
+        return _in_words(condition[0])
+    if isinstance(condition, dict):
+        [(operator, operand)] = condition.items()
+        return _in_words(operand) if operator in ("command", "path", "host") else f"{operator} {_in_words(operand)}"
+    return condition if isinstance(condition, str) else to_json(condition)

@@ -13,8 +13,8 @@ from starlette.requests import Request
 from mcp_hooks._util import times
 from mcp_hooks._util.json import to_json
 from mcp_hooks._util.logs import printable
-from mcp_hooks._util.tool_names import without_clients_prefix
-from mcp_hooks.events.headlines import project_name, subject_of
+from mcp_hooks._util.tool_names import with_server
+from mcp_hooks.events.headlines import project_name, subject_of, tool_name
 from mcp_hooks.events.summary import counted, summarize
 from mcp_hooks.operations.calls import state_of
 from mcp_hooks.operations.views import health
@@ -108,8 +108,8 @@ def _environment() -> "Environment":
         "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "parsed": json.loads,
         **{function.__name__: function for function in (in_zone, project_name, relative, subject_of)},
+        **{function.__name__: function for function in (tool_name, with_server)},
         "call_state": state_of,
-        "tool_name": without_clients_prefix,
         "in_one_line": in_one_line,
         "seconds": times.parse_time,
         "shown": blocks.shown,

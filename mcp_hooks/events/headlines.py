@@ -7,7 +7,7 @@ from typing import Any
 from mcp_hooks._util.event_size import CUT
 from mcp_hooks._util.json import to_json
 from mcp_hooks._util.logs import printable
-from mcp_hooks._util.tool_names import without_clients_prefix
+from mcp_hooks._util.tool_names import listed_name, with_server
 from mcp_hooks.events.summary import summarize
 
 _SUBJECT_ARGUMENTS = ("command", "cmd", "file_path", "notebook_path", "path", "url")
@@ -43,12 +43,14 @@ def subject_of(data: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     return ", ".join(map(str, paths)) if isinstance(paths, list) else "", others
 
 
+def tool_name(data: Mapping[str, Any]) -> str:
+    return with_server(listed_name(data), data.get("server"))
+
+
 def action(data: Mapping[str, Any], width: int) -> str:
     """A call in one line, as in `Bash git push`."""
     subject, others = subject_of(data)
-    return one_line(
-        f"{without_clients_prefix(data['tool'])} {subject or (to_json(others) if others else '')}".rstrip(), width
-    )
+    return one_line(f"{tool_name(data)} {subject or (to_json(others) if others else '')}".rstrip(), width)
 
 
 def details(data: Mapping[str, Any], width: int) -> str:

@@ -26,7 +26,8 @@ async def test_agents_are_listed_by_project_and_each_tells_its_story(project, pa
         assert await fits(tab)
 
         await tab.goto(f"{tab.home}conversations")
-        await expect(tab.locator("#agents h3 a")).to_have_text(["shop", "handbook", "infra"])
+        await expect(tab.locator("#agents h3 a")).to_have_text(["shop", "handbook"])
+        await expect(tab.locator("#ended h3 a")).to_have_text(["infra"])
         latest = ["Bash git push origin fix-rounding", "test:e2e", "14 broken links", "Failed. API Error"]
         await expect(tab.locator(".latest")).to_contain_text(latest)
         assert len(set(await tab.locator(".agent .mono").all_inner_texts())) == 4 and await fits(tab)
@@ -45,8 +46,8 @@ async def test_agents_are_listed_by_project_and_each_tells_its_story(project, pa
         for query, tools in [
             ("project=handbook", ["Bash"]),
             ("project=/code/shop&agent=codex", ["Bash"]),
-            ("tool=memory_*", ["memory_list_subscriptions"]),
-            ("tool=mcp__hooks__*", ["memory_list_subscriptions"]),
+            ("tool=memory_*", ["memory_list_subscriptions (hooks)"]),
+            ("tool=mcp__hooks__*", ["memory_list_subscriptions (hooks)"]),
             ("project=nowhere", []),
             ("agent=claude-code&q=VERY-end", ["Bash"]),
         ]:
@@ -128,6 +129,39 @@ async def test_grants_differ_in_the_list_and_no_page_promises_what_another_one_u
         )
         await tab.goto(f"{tab.home}calls?decision=denied")  # Its call had stopped waiting before the denial.
         await expect(tab.locator("tbody tr")).to_contain_text(["git push origin b"])
+
+
+async def test_a_card_names_every_file_and_the_whole_condition_of_its_grant(project, page, screen):
+    large = {"match": {"arguments.amount": {"above": 100}}, "action": "require_approval"}
+    settings = working_day.SETTINGS | {"permissions": {"rules": [*working_day.RULES, large]}}
+    async with console(project, page, screen, settings) as (hooks, tab):
+        docs = "".join(f"*** Add File: docs/{number}.md\n+text\n" for number in range(9))
+        patch = f"*** Begin Patch\n{docs}*** Update File: billing/pay.py\n-a\n+b\n*** End Patch"
+        await Story(hooks, "codex").begin("apply_patch", command=patch)
+        await Story(hooks, "codex").begin("pay", amount=500)
+        await Story(hooks, session="s2").begin("AskUserQuestion", questions=[{"question": "Which port?"}])
+        await expect(tab.locator("#attention")).to_contain_text("1 agent waits for an answer")
+        await tab.goto(f"{tab.home}approvals")
+        await expect(tab.locator(".approval .files code").last).to_have_text("billing/pay.py")
+        await expect(tab.locator(".grant code").last).to_have_text("amount: above 100")
+        assert await fits(tab)
+        assert (await tab.goto(f"{tab.home}deliveries/{'9' * 5000}")).status == 404
+
+
+async def test_a_reason_outlasts_a_grant_and_the_history_finds_every_step(project, page):
+    async with console(project, page, "desktop", working_day.SETTINGS) as (hooks, tab):
+        for command in ("git push origin a", "git push origin b"):
+            await Story(hooks).begin("Bash", command=command)
+        first, second = [each["id"] for each in await hooks.approvals.pending()]
+        await tab.goto(f"{tab.home}approvals")
+        reason = tab.locator(f"#request-{second}").get_by_label("Reason")
+        await reason.fill("not b")
+        await hooks.approvals.decide(first, approve=True, by="ann", reason="ticket-42", grant_seconds=60)
+        await expect(reason).to_have_count(0)
+        await hooks.approvals.decide(first, approve=False, by="ops")
+        await expect(reason).to_have_value("not b")
+        await tab.goto(f"{tab.home}approvals?q=ticket-42")
+        await expect(tab.locator("#history tbody tr")).to_contain_text(["Withdrawn by ops"])
 
 
 async def test_a_killed_process_leaves_no_call_running_or_about_to_run(project, page):

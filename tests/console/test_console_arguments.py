@@ -4,6 +4,7 @@ import pytest
 
 from mcp_hooks.console import blocks
 from mcp_hooks.console.arguments import flattened
+from mcp_hooks.events import headlines
 
 
 def text_of(pieces):
@@ -80,3 +81,36 @@ def test_an_edit_is_one_diff_whose_text_stays_text(names):
 )
 def test_a_patch_names_the_file_that_it_deletes(patch):
     assert blocks.shown({"command": patch}).deleted_files == ["a &lt;b&gt;"]
+
+
+def test_a_patch_that_is_only_written_to_a_file_deletes_nothing():
+    assert blocks.shown({"content": "--- a/a\n+++ /dev/null\n@@ -1 +0,0 @@\n-x"}).deleted_files == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "wanted"),
+    [
+        ("check()\n" * 20, "refund_all()\n" * 20, ["<del>check</del>", "<ins>refund_all</ins>"]),
+        ("x, " * 400 + "not paid", "x, " * 400 + "paid", ["x, not paid", "x, paid"]),
+        ("\tif not paid:\n" + "x\n" * 20, "\tif paid:\n" + "x\n" * 20, ["<del>not </del>"]),
+    ],
+    ids=["many lines", "a long line", "tabs"],
+)
+def test_a_folded_edit_shows_both_sides_of_its_change(old, new, wanted):
+    [block] = blocks.shown({"old_string": old, "new_string": new}).blocks
+    assert [text for text in wanted if text not in block.preview] == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "server", "name"),
+    [
+        ("mcp__hooks__p_mark", "p", "p_mark"),
+        ("mcp_my_hooks_p_mark", "p", "p_mark"),
+        ("mcp-hooks-p_mark", "p", "p_mark"),
+        ("mcp__github__github_search", "github", "github_search"),
+        ("mcp__prod__query", "prod", "query (prod)"),
+        ("prod-eu-query", "prod-eu", "query (prod-eu)"),
+    ],
+)
+def test_a_tool_has_one_name_under_every_client_and_shares_it_with_no_other_servers(tool, server, name):
+    assert headlines.tool_name({"tool": tool, "server": server, "kind": "mcp"}) == name

@@ -26,7 +26,7 @@ _MAX_NAME_IN_NOTICE = 100
 _MOST_PAGES_SEARCHED = 40
 _BY_GRANT = "allowed by a grant"
 _OUTCOMES = ("ran", _BY_GRANT, "approved", "denied", "expired")
-_SEARCHED = ("id", "tool", "arguments", "reason", "rule", "project", "cwd", "caller", "agent_id", "decided_by")
+_SEARCHED = ("id", "tool", "arguments", "rule", "project", "cwd", "caller", "agent_id")
 
 
 async def approvals(operations: Operations, request: Request) -> View:
@@ -71,7 +71,8 @@ async def _history(
         for each in page:
             each["label"] = _label(each, outcomes.get(each["call_id"]))
             fits = not outcome or outcome == each["label"] or (outcome == _BY_GRANT and each["is_covered"])
-            if fits and (not search or text.is_in(to_json([each[name] for name in _SEARCHED]))):
+            words = [each[name] for name in _SEARCHED] + [(step["by"], step["reason"]) for step in each["steps"]]
+            if fits and (not search or text.is_in(to_json(words))):
                 found.append(each)
         if cursor is None or len(found) >= PAGE_SIZE:
             break

@@ -43,7 +43,9 @@ async def conversations(operations: Operations, request: Request) -> View:
     skip = access.position(request.query_params.get("cursor") or None) or 0
     views, counts = await operations.conversations.list(limit=PAGE_SIZE, skip=skip)
     cursor = str(skip + PAGE_SIZE) if sum(counts.values()) > skip + PAGE_SIZE else None
-    return "conversations.html", {"projects": by_project(views), "counts": counts, "cursor": cursor}
+    live, ended = ([view for view in views if (view["state"] == "ended") == has_ended] for has_ended in (False, True))
+    values = {"projects": by_project(live), "ended": by_project(ended), "counts": counts, "cursor": cursor}
+    return "conversations.html", values
 
 
 async def conversation(operations: Operations, request: Request) -> View:
@@ -57,7 +59,7 @@ async def conversation(operations: Operations, request: Request) -> View:
         newest_first=is_newest_first,
     )
     values = {"conversation": view, "turns": _turns(entries), "cursor": cursor, "is_newest_first": is_newest_first}
-    return "conversation.html", values
+    return "conversation.html", values | {"has_other_pages": bool(cursor or query.get("cursor"))}
 
 
 def _turns(entries: list[Entry]) -> list[Turn]:

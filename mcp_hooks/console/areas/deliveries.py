@@ -1,5 +1,6 @@
 """Deliveries and dead letters, and the buttons that redeliver and purge them."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,14 @@ from mcp_hooks.operations.bundle import Operations
 from mcp_hooks.operations.views import SubscriptionView, troubled_first
 
 
+def _id_in(fields: Fields) -> int:
+    if not re.fullmatch("[0-9]{1,18}", fields["id"]):
+        raise HooksError("There is no such delivery.")
+    return int(fields["id"])
+
+
 async def delivery(operations: Operations, request: Request) -> View:
-    found = await operations.deliveries.details(OPERATOR, [min(request.path_params["id"], 2**62)])
+    found = await operations.deliveries.details(OPERATOR, [_id_in(request.path_params)])
     if not found:
         raise HooksError("There is no such delivery. It may be past delivery.retention_days.")
     return "delivery.html", {
@@ -66,8 +73,10 @@ async def ask_to_purge(operations: Operations, request: Request) -> View:
 
 async def redeliver_one(operations: Operations, fields: Fields, who: str) -> Done:
     if "csrf" not in fields:
-        return _queued(await operations.deliveries.redeliver(OPERATOR, ids=[fields["id"]]), [])
-    subscription_id = await operations.deliveries.redeliver_as_seen(OPERATOR, fields["id"], str(fields.get("attempts")))
+        return _queued(await operations.deliveries.redeliver(OPERATOR, ids=[_id_in(fields)]), [])
+    subscription_id = await operations.deliveries.redeliver_as_seen(
+        OPERATOR, _id_in(fields), str(fields.get("attempts"))
+    )
     return _queued(1, await _subscriptions(operations, subscription_id))
 
 
@@ -81,7 +90,7 @@ async def redeliver_many(operations: Operations, fields: Fields, who: str) -> Do
 
 
 async def purge_one(operations: Operations, fields: Fields, who: str) -> Done:
-    if not await operations.deliveries.purge(OPERATOR, ids=[fields["id"]]):
+    if not await operations.deliveries.purge(OPERATOR, ids=[_id_in(fields)]):
         raise HooksError("This delivery is not a dead letter, so nothing was purged.")
     return _purged(1)
 
@@ -139,14 +148,14 @@ def _purged(count: int) -> Done:
 
 
 PAGES: dict[str, Page] = {
-    "/deliveries/{id:int}": delivery,
+    "/deliveries/{id}": delivery,
     "/dlq": dead_letters,
     "/dlq/redeliver": ask_to_redeliver,
     "/dlq/purge": ask_to_purge,
 }
 ACTIONS: dict[str, Action] = {
-    "/deliveries/{id:int}/redeliver": redeliver_one,
-    "/deliveries/{id:int}/purge": purge_one,
+    "/deliveries/{id}/redeliver": redeliver_one,
+    "/deliveries/{id}/purge": purge_one,
     "/dlq/redeliver": redeliver_many,
     "/dlq/purge": purge_many,
 }

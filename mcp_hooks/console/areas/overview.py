@@ -36,6 +36,7 @@ async def overview(operations: Operations, request: Request) -> View:
         "zone": zone,
         "counts": counts,
         "projects": by_project([each for each in agents if each["state"] != "ended"] or agents[:3]),
+        "asking": [each for each in agents if each["state"] == "waiting" and not each["approval_id"]],
         "lag_notice": operations.calls.lag_notice,
         "call_bars": [bar | {"others": bar["calls"] - bar["failures"] - bar["denials"]} for bar in summary["bars"]],
         "latest_calls": latest_calls,

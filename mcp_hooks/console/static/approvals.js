@@ -55,10 +55,14 @@ document.addEventListener("input", (event) => {
   sessionStorage.setItem(card.id, JSON.stringify({ reason: reasonOf(card)?.value, isTicked: tickOf(card)?.checked }));
 });
 
-document.addEventListener("DOMContentLoaded", () => {
+// An update too can bring a card's fields back empty, as when a grant that covered its request is revoked.
+function restoreDrafts() {
   for (const card of cards().filter(reasonOf)) {
     const draft = JSON.parse(sessionStorage.getItem(card.id)) ?? {};
-    reasonOf(card).value = draft.reason ?? "";
+    reasonOf(card).value ||= draft.reason ?? "";
     if (tickOf(card)) tickOf(card).checked = Boolean(draft.isTicked);
   }
-});
+}
+
+document.addEventListener("DOMContentLoaded", restoreDrafts);
+document.addEventListener("page-updated", restoreDrafts);

@@ -63,6 +63,7 @@ function showPage(page) {
   });
   document.body.dataset.title = page.body.dataset.title;
   updatedAt = new Date();
+  document.dispatchEvent(new Event("page-updated"));
 }
 
 function showWaiting(page) {
