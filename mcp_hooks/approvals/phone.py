@@ -20,7 +20,7 @@ from mcp_hooks.net.connections import Connections
 from mcp_hooks.net.guard import AddressRefused
 from mcp_hooks.net.network_faults import NetworkFault
 from mcp_hooks.store.engine.database import Database, Tx
-from mcp_hooks.store.tables import deliveries, shown_questions, tickets
+from mcp_hooks.store.tables import deliveries, shown_questions, subscriptions, tickets
 from mcp_hooks.store.tables.deliveries import Delivery
 from mcp_hooks.store.tables.shown_questions import ShownQuestion
 from mcp_hooks.subscriptions.subscription import Subscription
@@ -138,14 +138,20 @@ class Phones:
             if question.delivery and pressed in (row.approve_hash, row.deny_hash):
                 approval_id, approve = question.delivery.event.data["approval_id"], pressed == row.approve_hash
                 try:
-                    await self._approvals.decide(
-                        approval_id, approve=approve, by=subscriber.id, expected_status="pending"
-                    )
+                    # A pause is what one does for a lost phone. The code is spent, or it would count after a resume.
+                    if not await self._is_paused(subscriber):
+                        await self._approvals.decide(
+                            approval_id, approve=approve, by=subscriber.id, expected_status="pending"
+                        )
                 except StoreError:
                     raise
                 except HooksError:
                     pass  # Another answer came first.
                 await self._database.write(partial(shown_questions.spend_codes, delivery_id=row.delivery_id), lock=None)
+
+    async def _is_paused(self, subscriber: Subscription) -> bool:
+        record = await self._database.read(lambda tx: subscriptions.get(tx, subscriber.id), needs_log=False)
+        return record is None or bool(record.paused)
 
     async def _clear(self, subscriber: Subscription, settled: list[_Question]) -> None:
         for question in settled:

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from mcp_hooks.agents.install.changes import Change
 
 _PUBLIC_SERVER = "https://ntfy.sh"
-_URL, _TOKEN = "NTFY_URL", "NTFY_TOKEN"
+_VARIABLES = [("NTFY_URL", "NTFY_TOKEN"), ("PHONE_NTFY_URL", "PHONE_NTFY_TOKEN")]
+"""The names for the topic and the token. The second pair is for a user who has the first for something else."""
 _FORMAT_BY_NAME = {"phone": "ntfy", "desktop": "command"}
 _WANTED = {"wait_seconds": 15, "events": ["approval_requested", "input_needed", "turn_end"]}
 
@@ -36,38 +37,42 @@ def notify() -> None:
 
 @notify.command()
 @click.option("--server", metavar="URL", help=f"Your own ntfy server. Default: the one in use, or {_PUBLIC_SERVER}.")
-@click.option("--token", envvar=_TOKEN, metavar="TOKEN", help=f"An access token for that server. Default: {_TOKEN}.")
+@click.option("--token", metavar="TOKEN", help="An access token for that server. Default: the one in use.")
 @yes_option
 @_config_option
 def phone(server: str | None, token: str | None, yes: bool, config_path: str | None) -> None:
     """Send notifications to the ntfy app, with buttons that approve and deny."""
     import segno
 
-    from mcp_hooks.config.variables import Variables
+    from mcp_hooks.config.variables import Variables, names_in
     from mcp_hooks.destinations import ntfy
 
     config = _find(config_path)
-    known = Variables(config.parent)
-    old_server = (known.get(_URL) or "").rstrip("/").rpartition("/")[0]
+    known, in_use = Variables(config.parent), _variables_in_use(config)
+    url_name, token_name = in_use or _VARIABLES[any(known.get(name) is not None for name in _VARIABLES[0])]
+    old_url = (known.get(url_name) or "") if in_use else ""
+    old_server = old_url.rstrip("/").rpartition("/")[0]
     server = (server or old_server or _PUBLIC_SERVER).strip().rstrip("/")
     is_same_server = server == old_server
-    url = (is_same_server and known.get(_URL)) or f"{server}/{secrets.token_hex(20)}"
-    token = (token or (is_same_server and known.get(_TOKEN)) or "").strip()
+    url = old_url if is_same_server else f"{server}/{secrets.token_hex(20)}"
+    token = (
+        token or (is_same_server and token_name in names_in(_phone_entry(config)) and known.get(token_name)) or ""
+    ).strip()
     try:
         ntfy.split(url)
     except HooksError:
         raise ConfigError("--server must be the server's address alone, such as https://ntfy.example.com.") from None
     if not re.fullmatch(r"[\w.=+/-]*", token, re.ASCII):
         raise ConfigError("That is not a token. ntfy's begin with tk_.")
-    variables = {_URL: url, _TOKEN: token or None}
+    variables = {url_name: url, token_name: token or None}
     if overriding := [name for name, value in variables.items() if os.environ.get(name, value) not in (value, "")]:
         raise ConfigError(f"{overriding[0]} is set in this shell, and would win over the one in .env. Unset it first.")
     output.say(f"{server} will see your agents' commands, file names and last words, with secrets redacted.")
     output.say("Whoever can read the topic there can approve their calls, so keep its link to yourself.")
     if not yes:
         output.confirm("Go on?", "Nothing was changed. To go on without being asked, pass --yes.")
-    entry: dict[str, Any] = {"url": f"${{{_URL}}}", "approve": True}
-    _add(config, "phone", entry | {"headers": {"Authorization": f"Bearer ${{{_TOKEN}}}"} if token else None}, variables)
+    headers = {"Authorization": f"Bearer ${{{token_name}}}"} if token else None
+    _add(config, "phone", {"url": f"${{{url_name}}}", "approve": True, "headers": headers}, variables)
     output.say(f"\nInstall the ntfy app, and subscribe to this topic. A test waits there.\n\n  {url}\n")
     segno.make(url).terminal(compact=True, border=2)
     _say_what_follows()
@@ -93,7 +98,7 @@ def off(config_path: str | None) -> None:
 
     config = _find(config_path)
     with setup.alone():
-        planned = _plan(config, dict.fromkeys(_FORMAT_BY_NAME), dict.fromkeys([_URL, _TOKEN]))
+        planned = _plan(config, dict.fromkeys(_FORMAT_BY_NAME), dict.fromkeys(_variables_in_use(config) or ()))
         changes.apply(planned)
     asyncio.run(_end_subscriptions(config))
     output.say("Notifications are off." if planned[-1].after != planned[-1].before else "No notifications were set up.")
@@ -117,6 +122,20 @@ def _find(config_path: str | None) -> Path:
     if not config.exists():
         raise ConfigError(f"There is no {config}. First run `mcp-hooks install claude-code`, or pass --config.")
     return config
+
+
+def _phone_entry(config: Path) -> dict[str, Any]:
+    from mcp_hooks.agents.install import changes, documents
+
+    with changes.explaining(config):
+        webhooks = documents.section(documents.parse(config, config.read_bytes()), ["webhooks"], list)
+    named = (each for each in webhooks if documents.lookup(each, ["name"]) == "phone")
+    return next((each for each in named if _is_ours("phone", each)), {})
+
+
+def _variables_in_use(config: Path) -> tuple[str, str] | None:
+    """Any others are the user's own: their topic may be easy to guess, and their token another server's."""
+    return next((names for names in _VARIABLES if _phone_entry(config).get("url") == f"${{{names[0]}}}"), None)
 
 
 def _add(config: Path, name: str, entry: dict[str, Any], variables: dict[str, str | None]) -> None:
@@ -189,14 +208,22 @@ def _plan_variables(path: Path, variables: dict[str, str | None]) -> "Change":
 
 async def _test(config_file: Path, name: str) -> None:
     from mcp_hooks.config import loader
+    from mcp_hooks.destinations import ntfy
     from mcp_hooks.events.callers import OPERATOR
     from mcp_hooks.runtime import Runtime
 
-    async with Runtime(loader.load(config_file)).open(check_key=False) as runtime:
+    config = loader.load(config_file)
+    subscriber = next((each for each in config.subscribers if each.id == name), None)
+    if subscriber is None:
+        raise HooksError(f"'{name}' is disabled or left out in {config_file}, so nothing was changed.")
+    async with Runtime(config).open(check_key=False) as runtime:
         result = await runtime.operations.subscriptions.test(OPERATOR, name)
-    if result["error"]:
-        advice = " It wants a token, or another one: pass --token." if result["http_status"] in (401, 403) else ""
-        raise HooksError(f"The test failed ({result['error']}), so nothing was changed.{advice}")
+        if result["error"]:
+            advice = " It wants a token, or another one: pass --token." if result["http_status"] in (401, 403) else ""
+            raise HooksError(f"The test failed ({result['error']}), so nothing was changed.{advice}")
+        if subscriber.approves and (fault := await ntfy.why_buttons_fail(runtime.connections, subscriber.receiver())):
+            raise HooksError(f"The buttons would not work, so nothing was changed: {fault}.")
+        await runtime.operations.subscriptions.warn_of_pauses()
 
 
 async def _end_subscriptions(config_file: Path) -> None:

@@ -11,6 +11,9 @@ from mcp_hooks.store.tables.deliveries import Codes, Delivery
 from mcp_hooks.subscriptions.subscription import Subscription
 
 _CODE_BYTES = 24
+_LATEST_DECISIONS = 20
+_HOOK_SECONDS = 1
+"""An event is made at most about this long after its hook fired."""
 
 
 def admit(tx: Tx, subscription: Subscription, leased: Delivery) -> bool:
@@ -18,11 +21,12 @@ def admit(tx: Tx, subscription: Subscription, leased: Delivery) -> bool:
     event, wait = leased.event, subscription.wait_seconds
     if wait is None:
         return True
-    if reason := _reason_to_skip(tx, subscription, event, wait):
-        queue.skip(tx, leased, reason)
-        return False
+    # A question is judged only after its wait, since a busy database may store its event before its agent's state.
     if event.type in QUESTIONS and times.now() < event.time + wait:
         queue.put_off(tx, leased, event.time + wait)
+        return False
+    if reason := _reason_to_skip(tx, subscription, event, wait):
+        queue.skip(tx, leased, reason)
         return False
     if event.type in QUESTIONS and subscription.format.shows_questions:
         if subscription.approves and event.type == "approval_requested":
@@ -42,10 +46,21 @@ def is_open(tx: Tx, question: Event) -> bool:
 
 def _reason_to_skip(tx: Tx, subscription: Subscription, event: Event, wait: float) -> str | None:
     if event.type == "turn_end" and event.data.get("duration_ms", wait * 1000) < wait * 1000:
-        return "the turn was shorter than wait_seconds"
+        return None if _was_answered_by(tx, subscription, event) else "the turn was shorter than wait_seconds"
     if event.type not in QUESTIONS:
         return None
     has_request = event.type == "input_needed" and "approval_id" in event.data
     if has_request and subscription.filter.wants_type("approval_requested"):
         return "its request for approval is sent instead"
     return None if is_open(tx, event) else "it was settled before it was sent"
+
+
+def _was_answered_by(tx: Tx, subscription: Subscription, turn_end: Event) -> bool:
+    """Whether a button let a call of this turn run. Whoever pressed it is away, and wants to hear how that went."""
+    began = turn_end.time - turn_end.data["duration_ms"] / 1000 - _HOOK_SECONDS
+    return any(
+        each.decided_by == subscription.id
+        and each.conversation_id == turn_end.data["conversation_id"]
+        and (each.used_at or 0) > began
+        for each in approvals.settled(tx, _LATEST_DECISIONS, None)
+    )

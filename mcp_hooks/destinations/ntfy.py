@@ -105,6 +105,21 @@ async def answers(connections: Connections, receiver: Receiver, seconds_back: fl
                     yield text
 
 
+async def why_buttons_fail(connections: Connections, receiver: Receiver) -> str | None:
+    """Post as a button would, and ask whether we may read that. Returns what the server's owner must change."""
+    url = _answers_url(receiver)
+    phone = replace(receiver, endpoint=Endpoint(url))
+    headers = {**(await _headers_for_buttons(connections, receiver)).get("headers", {}), "X-Cache": "no"}
+    if (await post(connections, phone, b"", headers)).http_status in _REFUSED:
+        return (
+            f"the server refuses a button's post to TOPIC{_ANSWERS}. Let everyone write to *{_ANSWERS}; or let your "
+            "token do so, and nobody read the topics without one"
+        )
+    if (await post(connections, _at(receiver, f"{url}/auth"), b"", {}, method="GET")).http_status in _REFUSED:
+        return f"the server does not let mcp-hooks read TOPIC{_ANSWERS}. Give it a token that may"
+    return None
+
+
 def _message(event: Event) -> Json:
     shown = notification_of(event.type, event.data)
     message: Json = {"title": shown.title, "message": shown.text, "sequence_id": event.id}

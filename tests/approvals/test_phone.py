@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from mcp_hooks.store.tables import shown_questions
 from tests.support import eventually
 from tests.support.hooked_agent import IN_TERMINAL, Agent, answer_of
 from tests.support.ntfy import labels
@@ -139,8 +140,10 @@ async def test_a_call_that_a_person_has_just_approved_is_not_asked_about_again(p
     assert await agent.hook("PermissionRequest", **use) == ALLOWED
 
 
+@pytest.mark.slow
 async def test_a_late_approval_wakes_the_agent_to_repeat_its_call(project, ntfy, daemons):
-    project.configure(webhooks=[ntfy.subscriber()], permissions={"rules": {"Bash": "require_approval"}}, **NO_WAIT)
+    phone = ntfy.subscriber(wait_seconds=5)
+    project.configure(webhooks=[phone], permissions={"rules": {"Bash": "require_approval"}}, **NO_WAIT)
     agent, use = Agent(project, "claude-code"), {"tool_name": "Bash", "tool_input": {"command": "make deploy"}}
     assert "has not run" in str(await agent.hook("PreToolUse", **use, tool_use_id="1"))
     async with agent.running_hook("Stop", IN_TERMINAL) as hook:
@@ -148,6 +151,24 @@ async def test_a_late_approval_wakes_the_agent_to_repeat_its_call(project, ntfy,
         assert (await hook.exited(), "Repeat its call" in hook.stderr) == (2, True)
     assert await agent.hook("Stop", env=IN_TERMINAL) == {}
     assert await agent.hook("PreToolUse", **use, tool_use_id="2") == {}
+    await agent.hook("Stop", last_assistant_message="It failed.")  # The turn is short, but nobody has watched it.
+    await ntfy.message("It failed.")
+
+
+async def test_a_paused_phone_decides_nothing_and_its_code_is_spent(project, ntfy):
+    project.configure(webhooks=[ntfy.subscriber()], **GATED | NO_WAIT)
+    async with project.client() as client, project.hooks(deliver=False) as hooks:
+        await refusal(client, "p_echo", word="lost")
+        message = await ntfy.message("lost")
+        await project.run("subscriptions", "pause", "phone")
+        ntfy.press(message, "Approve")
+
+        async def has_spent_the_code():
+            [shown] = await hooks.database.read(lambda tx: shown_questions.of_subscription(tx, "phone"))
+            return shown.approve_hash is None
+
+        await eventually(has_spent_the_code)
+        assert await statuses(hooks) == ["pending"]
 
 
 @pytest.mark.slow

@@ -78,3 +78,30 @@ async def test_anothers_subscriber_of_the_same_name_is_neither_replaced_nor_remo
     assert "Rename it first" in (await notify("phone", "--yes", "--server", ntfy.url)).stderr
     assert "No notifications" in (await notify("off")).stdout
     assert json.loads(project.path.read_text()) == theirs
+
+
+async def test_the_users_own_topic_and_token_are_neither_used_nor_removed(project, notify, ntfy):
+    theirs = f"NTFY_URL={ntfy.url}/alerts\nNTFY_TOKEN=tk_theirs\n".encode()
+    (project.folder / ".env").write_bytes(theirs)
+    assert ("No notifications" in (await notify("off")).stdout, files(project)) == (True, (CONFIG, theirs))
+    done = await notify("phone", "--yes", "--server", ntfy.url, env={"NTFY_TOKEN": "tk_of_another_server"})
+    config, dotenv = files(project)
+    assert re.fullmatch(rf"PHONE_NTFY_URL={ntfy.url}/\w{{40}}\n", dotenv.removeprefix(theirs).decode()), done.stderr
+    assert b"${PHONE_NTFY_URL}" in config and b"Authorization" not in config
+    await notify("off")
+    assert files(project) == (CONFIG, theirs)
+
+
+@pytest.mark.slow
+async def test_phone_is_not_set_up_where_its_buttons_would_be_refused(project, notify, ntfy):
+    failed = await notify("phone", "--yes", "--server", ntfy.url, "--token", ntfy.require_accounts("read-only"))
+    assert (failed.returncode, "write to *-answers" in failed.stderr, files(project)) == (1, True, (CONFIG, DOTENV))
+
+
+@pytest.mark.slow
+async def test_phone_says_that_its_subscriber_is_paused_or_disabled(project, notify, ntfy):
+    await notify("phone", "--yes", "--server", ntfy.url)
+    await project.run("subscriptions", "pause", "phone")
+    assert "subscriptions resume phone" in (await notify("phone", "--yes", "--server", ntfy.url)).stderr
+    project.configure(webhooks=[ntfy.subscriber(disabled=True)])
+    assert "is disabled" in (await notify("phone", "--yes", "--server", ntfy.url)).stderr
