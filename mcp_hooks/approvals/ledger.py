@@ -37,10 +37,18 @@ class ApprovalLedger:
         self._factory = factory
         self._publisher = publisher
 
-    def join(self, tx: Tx, approval: Approval, waiter: str | None, waiting_until: float | None) -> Approval:
+    def join(self, tx: Tx, approval: Approval, repeat: Approval) -> Approval:
         """Hand the request to a repeat of its call. An earlier call that still waits can no longer use it."""
+        is_from_elsewhere = repeat.conversation_id != approval.conversation_id
+        if is_from_elsewhere and approval.status != "denied" and approval.grant_id != approval.id:
+            # The pages must name the agent whose call will run, and a grant must be for that agent's conversation.
+            approval = replace(
+                approval, agent_id=repeat.agent_id, context=repeat.context, grant_scope=repeat.grant_scope
+            )
         context = json.dumps(json.loads(approval.context) | {"process": liveness.this_process()})
-        return _save(tx, approval, "repeated", waiter=waiter, waiting_until=waiting_until, context=context)
+        return _save(
+            tx, approval, "repeated", waiter=repeat.waiter, waiting_until=repeat.waiting_until, context=context
+        )
 
     def take(self, tx: Tx, approval: Approval, requesting: RequestingCall) -> Approval:
         """Consume a decision. Each decision applies once, so repeating the call afterwards makes a new request."""

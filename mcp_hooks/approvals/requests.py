@@ -88,8 +88,7 @@ class Approvals:
         def write(tx: Tx) -> Approval:
             self._ledger.expire_lapsed(tx)
             if existing := approvals.open_for(tx, digest):
-                joined = self._ledger.join(tx, existing, subject.waiter, subject.waiting_until)
-                return self._ledger.take(tx, joined, requesting)
+                return self._ledger.take(tx, self._ledger.join(tx, existing, new), requesting)
             if requesting.grant_scope and grants.live(tx, requesting.grant_scope):
                 return self._ledger.take(tx, approvals.add(tx, new), requesting)
             if event.data.get("truncated"):

@@ -13,6 +13,7 @@ from mcp_hooks.store.tables.conversations import Conversation, State
 
 _HOOK_SECONDS = 1
 """A call may seem this much older than its turn, since the two times are taken in different processes."""
+_ROUNDING_SECONDS = 0.001
 
 
 class States:
@@ -24,10 +25,18 @@ class States:
         self._silent_since = times.now() - SILENCE_SECONDS
 
     @cached_property
-    def requests(self) -> dict[tuple[str, str], View]:
-        """By caller and conversation, the oldest pending request."""
-        views = map(request_view, reversed(approvals.pending(self._tx)))
+    def _requests(self) -> dict[tuple[str, str], View]:
+        """By caller and conversation, the latest pending request, and first of all one that a call waits for."""
+        views = sorted(map(request_view, approvals.pending(self._tx)), key=lambda view: view["is_waiting"])
         return {(view["caller"], view["conversation_id"]): view for view in views}
+
+    def request_of(self, row: Conversation) -> View | None:
+        """The request that holds the agent up. One that it has left behind, and gone on, does not."""
+        request = self._requests.get((row.caller, row.id))
+        if request is None or request["is_waiting"] or row.state not in ("working", "waiting"):
+            return request
+        has_moved_on = row.seen_at > times.parse_time(request["steps"][-1]["at"]) + _ROUNDING_SECONDS
+        return None if has_moved_on else request
 
     @cached_property
     def _in_a_call(self) -> dict[tuple[str, str], float]:
@@ -39,8 +48,8 @@ class States:
         if row.state == "ended":
             return "ended", row.since or row.seen_at
         is_running = self._is_running(row.process)
-        if is_running is not False and key in self.requests:
-            return "waiting", times.parse_time(self.requests[key]["requested_at"])
+        if is_running is not False and (request := self.request_of(row)):
+            return "waiting", times.parse_time(request["requested_at"])
         if not (row.seen_at > self._silent_since if is_running is None else is_running):
             return "ended", row.seen_at
         if row.state:
@@ -48,7 +57,10 @@ class States:
         return ("working", self._in_a_call[key]) if key in self._in_a_call else ("idle", row.seen_at)
 
     def progress_of(self, call: CallRow, request: Event) -> str | None:
-        """For a call without an outcome: `running`, `died`, `unreported`, or None if that cannot be told."""
+        """For a call without an outcome: `running`, `waiting` at its client's prompt, `died` or `unreported`.
+
+        None if that cannot be told.
+        """
         if request.data.get("source") != "agent":
             process = conversations.process_of(self._tx, request.data.get("session_id", ""))
             return {True: "running", False: "died", None: None}[self._is_running(process)]
@@ -57,6 +69,10 @@ class States:
             return None
         state, _ = self.of(row)
         if row.turn.started_at and call.started_at > row.turn.started_at - _HOOK_SECONDS:
-            has_died = self._is_running(row.process) is False
-            return "died" if has_died else "running" if state in ("working", "waiting") else "unreported"
+            if self._is_running(row.process) is False:
+                return "died"
+            is_askers_last = call.seq == row.last_call_seq and request.data.get("subagent") == row.turn.asker
+            if row.state == "waiting" and row.turn.asked_about and is_askers_last:
+                return "waiting"
+            return "running" if state in ("working", "waiting") else "unreported"
         return "died" if row.turn.died_in and call.started_at > row.turn.died_in - _HOOK_SECONDS else "unreported"

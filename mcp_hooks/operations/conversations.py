@@ -88,7 +88,7 @@ def _views(tx: Tx, states: States, rows: list[Conversation]) -> list[View]:
 
 def _view(tx: Tx, states: States, row: Conversation, last_call: Event | None) -> View:
     state, since = states.of(row)
-    request = states.requests.get((row.caller, row.id)) if state == "waiting" else None
+    request = states.request_of(row) if state == "waiting" else None
     question = headlines.action(request, _ACTION_WIDTH) if request else row.turn.words
     return {
         "id": row.id,

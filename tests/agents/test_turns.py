@@ -8,7 +8,7 @@ import time
 import pytest
 
 from mcp_hooks._util import times
-from tests.support import eventually
+from tests.support import eventually, working_day
 from tests.support.agent_reports import Story, fire, shell
 from tests.support.hooked_agent import Agent, answer_of
 from tests.support.project import COMMAND, call, plain, webhook
@@ -97,6 +97,85 @@ async def test_a_question_or_plan_is_reported_once_and_only_its_own_tool_ends_th
         await story.fire("PermissionRequest", tool_name="ExitPlanMode", tool_input={"plan": "1. Rest"})
         asked = [(data["reason"], data["summary"]) for _, data in await story.events()]
     assert asked == [("question", "Which port?"), ("plan", "1. Rest")]
+
+
+async def test_a_prompt_outlasts_another_call_of_its_tool_and_its_call_is_shown_as_waiting(project):
+    async with project.hooks(deliver=False) as hooks:
+        story = Story(hooks, "codex")
+        await story.fire("UserPromptSubmit")
+        other, asked = await story.begin("Bash", command="ls"), await story.begin("Bash", command="make deploy")
+        await story.fire("PermissionRequest", **BASH)
+        assert [each["progress"] for each in (await hooks.calls.list())[0]] == ["waiting", "running"]
+        await story.fire("PostToolUse", **other)
+        assert (await story.row())["state"] == "waiting"
+        await story.fire("PostToolUse", **asked)
+        assert (await story.row())["state"] == "working"
+
+
+async def test_a_subagents_prompt_outlasts_the_result_of_another(project):
+    async with project.hooks(deliver=False) as hooks:
+        story = Story(hooks)
+        await story.fire("Stop", background_tasks=[{"type": "subagent", "status": "running"}])
+        await story.fire("PermissionRequest", **BASH, agent_id="helper")
+        await story.fire("UserPromptSubmit")
+        assert (await story.row())["state"] == "waiting"
+
+
+async def test_a_request_that_the_agent_has_left_behind_hides_no_later_question(project):
+    project.configure(**working_day.SETTINGS)
+    async with project.hooks(deliver=False) as hooks:
+        story = Story(hooks)
+        await story.begin("Bash", command="git push")
+        assert (await story.row())["question"] == "Bash git push"
+        await story.run("Bash", command="make test")
+        assert (await story.row())["state"] == "working"
+        await story.begin("AskUserQuestion", questions=[{"question": "Which port?"}])
+        assert [(await story.row())[name] for name in ("question", "approval_id")] == ["Which port?", None]
+        await story.fire("Stop")
+        assert (await story.row())["question"] == "Bash git push"
+
+
+async def test_a_request_passes_to_the_agent_that_makes_the_same_call(project):
+    project.configure(**working_day.SETTINGS)
+    async with project.hooks(deliver=False) as hooks:
+        first, second = Story(hooks), Story(hooks, "codex", "s2")
+        for story in (first, second):
+            await story.begin("Bash", command="git push")
+        [request] = await hooks.approvals.pending()
+        assert (request["agent_id"], request["conversation_id"]) == ("codex", "s2")
+        await hooks.approvals.decide(request["id"], approve=True, by="ops", grant_seconds=60)
+        for story in (second, first):
+            await story.begin("Bash", command="git push --tags")
+        assert [each["agent_id"] for each in await hooks.approvals.pending()] == ["claude-code"]
+
+
+async def test_a_state_that_a_locked_database_did_not_take_is_stored_afterwards(project):
+    async with project.hooks(deliver=False) as hooks:
+        story = Story(hooks, "codex")
+        await story.fire("UserPromptSubmit")
+        with project.sqlite() as database:
+            database.execute("BEGIN IMMEDIATE")
+            await story.fire("PermissionRequest", **BASH)
+        await eventually(lambda: hooks.database.takes_writes)
+        await hooks.agent_calls.save()
+        assert (await story.row())["question"] == "Bash make deploy"
+
+
+@pytest.mark.parametrize("is_first_stored", [False, True])
+async def test_a_hook_that_asks_again_while_the_database_is_away_ends_its_turn_once(
+    project_on_postgres, is_first_stored
+):
+    async with project_on_postgres.hooks(deliver=False) as hooks:
+        story = Story(hooks)
+        await story.fire("UserPromptSubmit")
+        if is_first_stored:
+            await story.fire("Stop")
+        for seconds in (0 if is_first_stored else 10, 0, 0):
+            hooks.database.availability.note_away("It is away.")
+            await story.fire("Stop", seconds)
+        await eventually(lambda: hooks.database.takes_writes)
+        await hooks.journal.flush()
+        assert [name for name, _ in await story.events()] == ["turn_start", "turn_end"]
 
 
 RUNS_A_HOOK = """

@@ -81,9 +81,11 @@ class AgentCalls:
     def take_over(self, other: "AgentCalls") -> None:
         """Go on with the calls that began while there was no database."""
         self._rows.share_memory_of(other._rows)  # noqa: SLF001
+        self._turns.rows.share_memory_of(other._turns.rows)  # noqa: SLF001
 
     async def save(self) -> None:
         """Store what an outage has kept in memory."""
+        await self._turns.rows.save()
         await self._rows.save()
 
     async def handle(self, report: HookReport, caller: Caller, *, is_local: bool, seconds: float) -> HookAnswer:

@@ -70,10 +70,10 @@ class AgentCallRows:
             if row := self._recent.get(call.id):
                 self._remember(change(row), is_saved=False)
 
-    async def latest_running(self, firing: Firing) -> AgentCall | None:
-        """The row of the latest such call, if it was let through and has not ended."""
+    async def latest(self, firing: Firing) -> AgentCall | None:
+        """The row of the latest such call."""
         rows = await self._database.read(lambda tx: agent_calls.related(tx, firing.fingerprint, None), needs_log=False)
-        return rows[0] if rows and rows[0].state == "running" else None
+        return next(iter(self._with_unsaved(rows, firing)), None)
 
     async def once_decided(self, row: AgentCall) -> AgentCall | None:
         """Wait for the answer that another hook's request is working out. None if it has ended without one."""

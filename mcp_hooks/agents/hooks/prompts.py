@@ -99,7 +99,10 @@ class Prompts:
         if request is None and not self._config.current.has_buttons:
             await self._turns.note(report, call)
             return _LEAVE_IT
-        row = await self._rows.latest_running(Firing.of(report, call, self._vault))
+        latest = await self._rows.latest(Firing.of(report, call, self._vault))
+        if request is None and latest and latest.state == "finished" and latest.changed_at > hook.started_at:
+            return _LEAVE_IT  # It was answered at the keyboard while the database was away.
+        row = latest if latest and latest.state == "running" else None
         subject = self._subject(call, row, request_id)
         if request is None:
             if row and await self._was_just_approved(row):

@@ -20,16 +20,16 @@ class Step(NamedTuple):
     event: Payload | None = None
 
 
-def after(row: Conversation, report: HookReport, at: float, approval_id: str | None = None) -> Step:
-    """`at` is when the hook fired. The report's `words` must be redacted."""
+def after(row: Conversation, report: HookReport, at: float, subject: str | None, approval_id: str | None) -> Step:
+    """`at` is when the hook fired, and `subject` tells its call from others. The report's `words` must be redacted."""
     if report.asks:
-        return _ask(row, report, at, approval_id)
+        return _ask(row, report, at, subject, approval_id)
     match report.stage:
         case "turn_start":
             return _start_turn(row, report, at)
         case "turn_end":
             return _end_turn(row, report, at)
-        case "before" | "after" if _shows_work(row, report, at):
+        case "before" | "after" if _shows_work(row, report, at, subject):
             return Step(moved(row, "working", at, started_at=row.turn.started_at or at, words=None, has_failed=False))
         case "start" if row.state in (None, "ended"):  # It also fires in the middle of a turn, after a compaction.
             return Step(moved(row, "idle", at))
@@ -59,7 +59,7 @@ def _ended(row: Conversation, at: float) -> Conversation:
     return moved(row, "ended", at, started_at=None, awaits_subagents=False, words=words)
 
 
-def _shows_work(row: Conversation, report: HookReport, at: float) -> bool:
+def _shows_work(row: Conversation, report: HookReport, at: float, subject: str | None) -> bool:
     """Other tools, and other subagents, may go on while a prompt is up."""
     if row.state != "waiting":
         # A tool's last hook may come after the end of its turn.
@@ -68,15 +68,13 @@ def _shows_work(row: Conversation, report: HookReport, at: float) -> bool:
         return report.stage == "after" or at - (row.since or 0) > _SAME_STEP_SECONDS
     if report.subagent != row.turn.asker:
         return False
-    return (
-        report.tool == row.turn.asked_about if report.stage == "after" else at - (row.since or 0) > _SAME_STEP_SECONDS
-    )
+    return subject == row.turn.asked_about if report.stage == "after" else at - (row.since or 0) > _SAME_STEP_SECONDS
 
 
 def _start_turn(row: Conversation, report: HookReport, at: float) -> Step:
     """A subagent's result starts the main agent as a prompt would, but belongs to the turn that is open."""
     if row.turn.awaits_subagents:
-        return Step(moved(row, "working", at, awaits_subagents=False))
+        return Step(moved(row, _beside_subagents(row), at, awaits_subagents=False))
     if row.state == "working" and at - (row.turn.started_at or 0) < _ECHO_SECONDS:
         return Step(row)
     started = moved(replace(row, since=at), "working", at, started_at=at, words=None, has_failed=False, died_in=None)
@@ -89,7 +87,7 @@ def _end_turn(row: Conversation, report: HookReport, at: float) -> Step:
     if at <= max(turn.started_at or 0, turn.ended_at) or (not turn.started_at and at - turn.ended_at < _ECHO_SECONDS):
         return Step(row)
     if report.has_subagents_at_work:
-        state: State = "waiting" if row.state == "waiting" and turn.asker else "working"
+        state = _beside_subagents(row)
         return Step(moved(row, state, at, started_at=turn.started_at or at, ended_at=at, awaits_subagents=True))
     event = TurnEnd(
         conversation_id=row.id,
@@ -102,14 +100,19 @@ def _end_turn(row: Conversation, report: HookReport, at: float) -> Step:
     return Step(moved(row, "idle", at, words=report.words, **changes), event)
 
 
-def _ask(row: Conversation, report: HookReport, at: float, approval_id: str | None) -> Step:
+def _beside_subagents(row: Conversation) -> State:
+    """A subagent's prompt stays up while the main agent stops and starts."""
+    return "waiting" if row.state == "waiting" and row.turn.asker else "working"
+
+
+def _ask(row: Conversation, report: HookReport, at: float, subject: str | None, approval_id: str | None) -> Step:
     assert report.asks
     words = report.words or report.tool or "It waits for you."
     # A client may report one prompt before its tool, when it shows it, and in a notification.
     is_same = not report.tool or (row.turn.words == words and at - (row.since or 0) < _SAME_STEP_SECONDS)
     if row.state == "waiting" and is_same and not approval_id and (row.turn.asked_about or row.turn.words == words):
         return Step(row)
-    question = {"asker": report.subagent, "asked_about": report.tool or None, "words": words}
+    question = {"asker": report.subagent, "asked_about": subject, "words": words}
     waiting = moved(replace(row, since=at), "waiting", at, started_at=row.turn.started_at or at, **question)
     event = InputNeeded(
         conversation_id=row.id, client=report.client, reason=report.asks, summary=words, approval_id=approval_id

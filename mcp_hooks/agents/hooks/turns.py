@@ -1,13 +1,12 @@
 """Keeps each coding agent's state, and emits the events of its turns."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from mcp_hooks._util import liveness, times
-from mcp_hooks._util.errors import StoreError
 from mcp_hooks._util.event_size import CUT
 from mcp_hooks.agents.clients import CLIENTS
 from mcp_hooks.agents.hooks import turn_steps
+from mcp_hooks.agents.hooks.conversation_rows import ConversationRows
 from mcp_hooks.agents.hooks.turn_steps import Step
 from mcp_hooks.agents.reports import HookReport
 from mcp_hooks.calls.call import Call
@@ -16,35 +15,37 @@ from mcp_hooks.config import LiveConfig
 from mcp_hooks.eventlog.emitter import Emitter
 from mcp_hooks.events import headlines
 from mcp_hooks.events.callers import LOCAL, Caller
-from mcp_hooks.store.engine import locks
-from mcp_hooks.store.engine.database import Database, Tx
+from mcp_hooks.store.engine.database import Database
 from mcp_hooks.store.tables import conversations
 from mcp_hooks.store.tables.conversations import Conversation
+from mcp_hooks.store.vault import Vault
 
 _LONGEST_WORDS = 1000
 
 
 class Turns:
-    """The state is in the database, so that every process can show it. Most hooks change nothing, and only read it."""
+    """Moves a conversation on with each report of a hook, and with what its client's process shows."""
 
-    def __init__(self, config: LiveConfig, database: Database, emitter: Emitter) -> None:
+    def __init__(self, config: LiveConfig, database: Database, vault: Vault, emitter: Emitter) -> None:
         self._config = config
         self._database = database
+        self._vault = vault
         self._emitter = emitter
+        self.rows = ConversationRows(database)
         self.are_any_open = False
         """Whether an agent on this machine was in a turn at the last `look_at_clients`."""
 
     async def note(self, report: HookReport, call: Call, approval_id: str | None = None) -> bool:
         """Returns whether the report changed anything."""
         at = report.hook.started_at if report.hook else times.now()
-        report = replace(report, words=self._words_of(report, call))
+        report, subject = replace(report, words=self._words_of(report, call)), self._subject_of(report)
 
         def step(row: Conversation) -> Step:
-            changed, event = turn_steps.after(row, report, at, approval_id)
+            changed, event = turn_steps.after(row, report, at, subject, approval_id)
             is_resumed = report.stage == "start"  # In another process, perhaps.
             return Step(_with_client(changed, report) if changed != row or is_resumed else row, event)
 
-        taken = await self._change(call.caller.name, call.conversation, step)
+        taken = await self.rows.change((call.caller.name, call.conversation), step)
         if taken and taken.event:
             await self._emitter.record(taken.event, call.caller, cwd=call.cwd)
         return taken is not None
@@ -57,33 +58,18 @@ class Turns:
         self.are_any_open = bool(rows)
         changed = []
         for row in rows:
-            if _as_client_shows(row).row != row and (taken := await self._change(row.caller, row.id, _as_client_shows)):
+            has_changed = _as_client_shows(row).row != row
+            if has_changed and (taken := await self.rows.change((row.caller, row.id), _as_client_shows)):
                 changed.append(taken.row)
                 if taken.event:
                     label = row.client if row.caller == LOCAL else row.caller
                     await self._emitter.record(taken.event, Caller(row.caller, label, project=row.project))
         return changed
 
-    async def _change(self, caller: str, conversation: str, step: Callable[[Conversation], Step]) -> Step | None:
-        """None if the step changes nothing."""
-        unknown = Conversation(caller, conversation, times.now())
-
-        def read(tx: Tx) -> Conversation:
-            return conversations.get(tx, caller, conversation) or unknown
-
-        def write(tx: Tx) -> Step:
-            taken = step(read(tx))
-            conversations.save_state(tx, replace(taken.row, seen_at=times.now()))
-            return taken
-
-        row = unknown
-        try:
-            row = await self._database.read(read, needs_log=False)
-            if step(row).row == row:
-                return None
-            return await self._database.write(write, wait=0.1, lock=locks.of_conversation(caller, conversation))
-        except StoreError:  # The state stays behind until the next hook, but the event waits in the spill.
-            return step(row)
+    def _subject_of(self, report: HookReport) -> str | None:
+        """A keyed hash of the tool and its command or file. Other arguments may differ from one hook to the next."""
+        subject, _ = headlines.subject_of({"arguments": report.arguments})
+        return self._vault.digest("asked about", report.tool, subject) if report.tool else None
 
     def _words_of(self, report: HookReport, call: Call) -> str | None:
         """They are cut only after redaction, because the start of a secret would not be recognised."""

@@ -58,6 +58,11 @@ class Approval:
         call_id: str | None = json.loads(self.context).get("call_id")
         return call_id
 
+    @property
+    def conversation_id(self) -> str | None:
+        conversation_id: str | None = json.loads(self.context).get("conversation_id")
+        return conversation_id
+
 
 def _revised(tx: Tx, approval: Approval) -> Approval:
     return replace(approval, revision=tx.value("next_approval_revision"))
@@ -127,9 +132,7 @@ def open_in_scope(tx: Tx, grant_scope: str) -> list[Approval]:
 def open_in_conversation(tx: Tx, caller: str, conversation: str) -> list[Approval]:
     """The requests that are pending, or approved and not used yet."""
     return [
-        each
-        for each in _select(tx, open_of=caller)
-        if each.status != "denied" and json.loads(each.context).get("conversation_id") == conversation
+        each for each in _select(tx, open_of=caller) if each.status != "denied" and each.conversation_id == conversation
     ]
 
 

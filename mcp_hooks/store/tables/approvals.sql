@@ -16,7 +16,8 @@ INSERT INTO approvals (
 UPDATE approvals
 SET digest = :digest, status = :status, expires_at = :expires_at, decided_by = :decided_by, reason = :reason,
     context = :context, steps = :steps, revision = :revision, waiter = :waiter, waiting_until = :waiting_until,
-    used_digest = :used_digest, used_at = :used_at, grant_id = :grant_id, settled_at = :settled_at
+    used_digest = :used_digest, used_at = :used_at, grant_id = :grant_id, settled_at = :settled_at,
+    agent_id = :agent_id, grant_scope = :grant_scope
 WHERE id = :id AND digest IS NOT NULL
     AND status = 'approved'  -- if only_if_approved
 RETURNING id

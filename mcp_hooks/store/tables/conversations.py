@@ -24,7 +24,7 @@ class Turn:
     asker: str | None = None
     """The subagent that asked the open question, if it was one."""
     asked_about: str | None = None
-    """The tool that the open question is about, if the client named it."""
+    """A hash of the call that the open question is about, if the client named it."""
     words: str | None = None
     """The open question, or the agent's last words. They are redacted."""
     has_failed: bool = False
