@@ -1,7 +1,6 @@
 """Keeps the state of each coding agent's conversation, also while the database cannot."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -33,11 +32,15 @@ class ConversationRows:
     def share_memory_of(self, other: "ConversationRows") -> None:
         self._recent, self._unsaved = other._recent, other._unsaved  # noqa: SLF001
 
+    async def get(self, key: _Key) -> Conversation:
+        try:
+            return await self._database.read(partial(self._current, key), needs_log=False)
+        except StoreError:
+            return self._recent.get(key) or Conversation(*key, times.now())
+
     async def change(self, key: _Key, step: Callable[[Conversation], Step]) -> Step | None:
         """None if the step changes nothing."""
-        row = self._recent.get(key) or Conversation(*key, times.now())
-        with suppress(StoreError):
-            row = await self._database.read(partial(self._current, key), needs_log=False)
+        row = await self.get(key)
         taken = step(row)
         if taken.row == row:
             self._remember(key, row)

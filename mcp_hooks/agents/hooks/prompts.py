@@ -100,8 +100,8 @@ class Prompts:
             await self._turns.note(report, call)
             return _LEAVE_IT
         latest = await self._rows.latest(Firing.of(report, call, self._vault))
-        if request is None and latest and latest.state == "finished" and latest.changed_at > hook.started_at:
-            return _LEAVE_IT  # It was answered at the keyboard while the database was away.
+        if request is None and await self._has_passed(call, hook, latest):
+            return _LEAVE_IT
         row = latest if latest and latest.state == "running" else None
         subject = self._subject(call, row, request_id)
         if request is None:
@@ -123,6 +123,12 @@ class Prompts:
 
     async def _stored(self, request_id: str) -> Approval | None:
         return await self._database.read(lambda tx: approvals.get(tx, request_id), needs_log=False)
+
+    async def _has_passed(self, call: Call, hook: HookProcess, row: AgentCall | None) -> bool:
+        """Whether the prompt was answered at the keyboard while its hook waited for the database."""
+        conversation = await self._turns.rows.get((call.caller.name, call.conversation))
+        ran_at = row.changed_at if row and row.state == "finished" else 0
+        return max(ran_at, conversation.turn.ended_at) > hook.started_at
 
     async def _was_just_approved(self, row: AgentCall) -> bool:
         """A person who has approved this very call for one of our rules need not do so again for the client."""
