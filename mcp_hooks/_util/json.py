@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import re
 from typing import Any
 
@@ -39,10 +40,15 @@ def encode_event(data: Any) -> bytes:
 
 
 def has_only_finite_numbers(value: Any) -> bool:
-    try:
-        _strict(value)
-    except ValueError:
-        return False
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
+        elif isinstance(item, float) and not math.isfinite(item):
+            return False
     return True
 
 
