@@ -151,12 +151,12 @@ async def test_a_request_passes_to_the_agent_that_makes_the_same_call(project):
 
 @pytest.mark.parametrize("sign", ["PostToolUse", "Stop"])
 async def test_a_prompt_whose_hook_gets_through_only_after_its_answer_makes_no_request(project, receiver, sign):
-    project.configure(webhooks=[{"format": "ntfy", "url": receiver.url, "approve": True, "events": ["turn_end"]}])
+    project.configure(webhooks=[{"format": "ntfy", "url": receiver.url, "approve": True, "events": ["*"]}])
     async with project.hooks(deliver=False) as hooks:
         story = Story(hooks)
         await story.fire(sign, **await story.begin("Bash", **BASH["tool_input"]))
         assert (await story.fire("PermissionRequest", seconds=-5, **BASH)).action == "none"
-        assert await hooks.approvals.pending() == []
+        assert (hooks.config.current.has_buttons, await hooks.approvals.pending()) == (True, [])
 
 
 async def test_a_state_that_a_locked_database_did_not_take_is_stored_afterwards(project):
