@@ -4,13 +4,16 @@ import json
 import os
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 
-from mcp_hooks._util import times
+from mcp_hooks._util import liveness, times
+from mcp_hooks.store.tables import conversations
 from tests.support import eventually, working_day
 from tests.support.agent_reports import Story, fire, shell
 from tests.support.hooked_agent import Agent, answer_of
+from tests.support.logs import call_events, publish
 from tests.support.project import COMMAND, call, plain, webhook
 
 pytestmark = pytest.mark.anyio
@@ -242,3 +245,13 @@ async def test_a_conversation_without_hooks_or_on_another_machine_ends_too(proje
         assert [row["state"] for row in (await hooks.operations.conversations.list(limit=5))[0]] == ["working", "ended"]
         monkeypatch.setattr(times, "now", lambda: time.time() + 1900)
         assert [row["state"] for row in (await hooks.operations.conversations.list(limit=5))[0]] == ["ended"] * 2
+
+
+async def test_a_conversation_ends_with_a_process_that_was_named_after_its_call_was_indexed(project_on_each_engine):
+    async with project_on_each_engine.hooks(deliver=False) as hooks:
+        [started, *_] = call_events()
+        await publish(hooks, [replace(started, project="/code/shop")])
+        story, gone = Story(hooks), f"{liveness.this_machine()} {os.getpid()} -100"
+        assert (await story.row())["state"] == "working"
+        await hooks.database.write(lambda tx: conversations.add_process(tx, "s", gone))
+        assert (await story.row())["state"] == "ended"

@@ -6,7 +6,8 @@ CREATE TABLE conversations (
     client TEXT,
     seen_at DOUBLE PRECISION NOT NULL,
     process TEXT,                         -- the process with which it ends, as `_util/liveness.py` names it
-    -- These two are derived from the log, like the table `calls`.
+    -- These three are derived from the log, like the table `calls`.
+    session_id TEXT,                      -- on stdio it ends with our own process, which `processes` has under this id
     calls BIGINT NOT NULL DEFAULT 0,
     last_call_seq BIGINT,
     -- The rest is what a coding agent's hooks have reported.

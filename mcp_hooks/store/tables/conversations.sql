@@ -30,19 +30,18 @@ SET client = excluded.client, seen_at = excluded.seen_at, process = excluded.pro
     since = excluded.since, turn = excluded.turn
 
 -- name: add_conversation_calls
-INSERT INTO conversations AS known (caller, id, project, client, seen_at, process, calls, last_call_seq)
-VALUES (
-    :caller, :id, :project, :client, :seen_at, (SELECT process FROM processes WHERE session_id = :session_id), :calls,
-    :last_call_seq
-)
+INSERT INTO conversations AS known (caller, id, project, client, seen_at, session_id, calls, last_call_seq)
+VALUES (:caller, :id, :project, :client, :seen_at, :session_id, :calls, :last_call_seq)
 ON CONFLICT (id, caller) DO UPDATE
 SET project = COALESCE(known.project, excluded.project), client = COALESCE(known.client, excluded.client),
     seen_at = CASE WHEN excluded.seen_at > known.seen_at THEN excluded.seen_at ELSE known.seen_at END,
-    process = COALESCE(known.process, excluded.process), calls = known.calls + excluded.calls,
+    session_id = COALESCE(known.session_id, excluded.session_id), calls = known.calls + excluded.calls,
     last_call_seq = excluded.last_call_seq
 
 -- name: select_conversations
-SELECT * FROM conversations WHERE 1 = 1
+SELECT caller, id, seen_at, project, client, calls, last_call_seq, state, since, turn,
+    COALESCE(process, (SELECT process FROM processes WHERE session_id = conversations.session_id)) AS process
+FROM conversations WHERE 1 = 1
     AND caller = :caller  -- if caller
     AND id = :id  -- if id
     AND substr(id, 1, length(:prefix)) = :prefix  -- if prefix
