@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -81,7 +82,6 @@ class Guest:
     """Describes a relay's session, whose runtime lives in the background process beside the one that delivers."""
 
     host: "Runtime"
-    session_id: str
     cwd: str
     process: str | None
     """The relay's."""
@@ -90,7 +90,7 @@ class Guest:
 class Runtime:
     """The parts of one process. Making it touches nothing outside; `open` starts it, and may be used again."""
 
-    def __init__(self, config: Config, guest: Guest | None = None) -> None:
+    def __init__(self, config: Config, guest: Guest | None = None, relays_session: str | None = None) -> None:
         self.guest = guest
         self.config = LiveConfig(config)
         self.config.follow(self._follow_edit)
@@ -99,8 +99,8 @@ class Runtime:
         self.stats = Stats()
         self.catalogue = Catalogue()
         self.factory = EventFactory(config.redactor)
-        if guest:
-            self.factory.session["session_id"] = guest.session_id
+        if relays_session:
+            self.factory.session["session_id"] = str(uuid.UUID(relays_session, version=4))
         self.listeners = Listeners()
         self.pacer = Pacer()
         self.is_exposed = False

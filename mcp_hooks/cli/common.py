@@ -89,13 +89,13 @@ def load_operators_config(path: str | None, host: str | None = None, port: int |
     return config
 
 
-def long_lived_runtime(config: "Config") -> "Runtime":
+def long_lived_runtime(config: "Config", relays_session: str | None = None) -> "Runtime":
     """Build the runtime for a long-running command, whose stderr follows edits of the redaction rules."""
     from mcp_hooks._util.logs import log_to_stderr
     from mcp_hooks.runtime import Runtime
 
     report_subscribers(config)
-    runtime = Runtime(config)
+    runtime = Runtime(config, relays_session=relays_session)
     log_to_stderr(runtime.config.redact)
     return runtime
 

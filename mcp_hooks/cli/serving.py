@@ -13,6 +13,7 @@ import click
 from mcp_hooks._util import startup
 from mcp_hooks.cli.common import address_options, config_option, load_config, long_lived_runtime
 from mcp_hooks.cli.login import oauth_option
+from mcp_hooks.daemon.messages import RESUMED_SESSION
 
 if TYPE_CHECKING:
     from mcp_hooks.config import Config
@@ -129,8 +130,10 @@ def _run(config: "Config", servers: Mapping[str, "ServerEntry"], *, http: bool, 
         from mcp_hooks._util import process
         from mcp_hooks.server.proxy_server import ProxyServer
 
-        runtime = long_lived_runtime(config)
+        resumed_session = os.environ.pop(RESUMED_SESSION, None)
+        runtime = long_lived_runtime(config, resumed_session)
         server = ProxyServer(runtime, servers, http=http, wrap=wrap)
+        server.hooked.is_resumed = resumed_session is not None
     if http:
         from mcp_hooks.console import Console
         from mcp_hooks.server.http import serving as transport

@@ -22,8 +22,8 @@ class Address:
     def __init__(self, config_file: str) -> None:
         self.config_file = config_file
         self._variables = _variables_that_matter(config_file)
-        # After an upgrade the hooks start a new process, and the old one ends when it is idle.
-        build = version.__version__, version.__file__, os.stat(version.__file__).st_mtime
+        # After an upgrade the hooks start a new process. It goes by the file, so that a running relay finds that too.
+        build = version.__file__, os.stat(version.__file__).st_mtime
         identity = ascii((build, config_file, sorted(self._variables.items())))
         name = os.path.join(private_folder(), blake2b(identity.encode(), digest_size=10).hexdigest())
         self.socket, self.lock, self.log = f"{name}.sock", f"{name}.lock", f"{name}.log"

@@ -15,6 +15,8 @@ LENGTH_BYTES = 8
 HOSTED = b"hosted"
 HANDOVER = b"mcp-hooks: handover\n"
 """A line among MCP's. From the process: go on with my successor. From the relay: I have, and the session goes on."""
+RESUMED_SESSION = "MCP_HOOKS_RESUMED_SESSION"
+"""The variable in which a relay names its session to a whole server that it starts."""
 
 
 class HookFailed(Exception):

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from mcp_hooks.daemon import client as daemon
-from mcp_hooks.daemon.messages import HANDOVER, Request
+from mcp_hooks.daemon.messages import HANDOVER, RESUMED_SESSION, Request
 
 Message = dict[str, Any]
 
@@ -23,8 +23,12 @@ _LONGEST_LINE = 33 * 1024 * 1024
 _LISTEN, _STREAM = "subscriptions/listen", "events/stream"
 _HANDSHAKE = ("initialize", "notifications/initialized", "logging/setLevel")
 _REPEATED_ID = "mcp-hooks: repeated"
-_TOOLS_CHANGED = b'{"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}\n'
-_GONE = "The process that served this request ended. A call may or may not have run. Repeat it if that is safe."
+_LISTENING, _CANCELLED = "notifications/subscriptions/acknowledged", "notifications/cancelled"
+_TOOLS_CHANGED = "notifications/tools/list_changed"
+_GONE = (
+    "The process that served this request ended. A call may or may not have run. Repeat it if that is safe. "
+    "If this goes on, `mcp-hooks check` names the cause."
+)
 _LAST_ANSWERS_SECONDS = 5
 
 
@@ -59,7 +63,7 @@ def _id_in(fields: Any, name: str = "id") -> int | str | None:
 
 
 def _encode(message: Message) -> bytes:
-    return json.dumps(message).encode() + b"\n"
+    return json.dumps({"jsonrpc": "2.0"} | message).encode() + b"\n"
 
 
 class _Link:
@@ -70,6 +74,8 @@ class _Link:
         self.unanswered: dict[int | str, Message] = {}
         self.asked: set[int | str] = set()
         """The ids of the server's own requests, such as a question for the user."""
+        self.moved_listens: set[int | str] = set()
+        """The client's listens that began on an earlier link."""
         self.is_retired = False
         """Whether it gets no new requests, and only finishes those that it has."""
         self.has_ended = threading.Event()
@@ -104,7 +110,10 @@ class _Relay:
             with self._state:
                 link = self._link_for(_messages(line))
             link.send(line)
+            with self._state:
+                self._finish_if_done(link)
         with self._state:
+            self._current()  # If the last server was killed, another must end the session and its subscriptions.
             self._is_closing, links = True, list(self._links)
         for link in links:
             link.finish()
@@ -119,7 +128,7 @@ class _Relay:
             if method is None:
                 link = next((each for each in self._links if message_id in each.asked), link)
                 link.asked -= {message_id}
-            elif method == "notifications/cancelled":
+            elif method == _CANCELLED:
                 cancelled = _id_in(message.get("params"), "requestId")
                 link = next((each for each in self._links if cancelled in each.unanswered), link)
                 self._forget(link, cancelled)
@@ -136,10 +145,9 @@ class _Relay:
         link = self._add(socket.socket(fileno=hosted.detach()) if hosted else self._start_own_server())
         for message in self._handshake.values():
             link.send(_encode(message | {"id": _REPEATED_ID} if "id" in message else message))
+        link.moved_listens = set(self._listens)
         for message in self._listens.values():
             link.send(_encode(message))
-        if "initialize" in self._handshake:
-            self._write(_TOOLS_CHANGED)
         return link
 
     def _start_own_server(self) -> socket.socket:
@@ -147,6 +155,7 @@ class _Relay:
 
         ours, its = socket.socketpair()
         variables = {name: value for name, value in os.environ.items() if name != "MCP_HOOKS_INSTALLED"}
+        variables[RESUMED_SESSION] = self._request.session_id or ""
         with its:
             command = [sys.executable, "-P", "-m", "mcp_hooks", "serve", "--config", self._config_file]
             server = subprocess.Popen(command, stdin=its.fileno(), stdout=its.fileno(), env=variables)
@@ -168,35 +177,53 @@ class _Relay:
                     self._pass_on(link, line)
         with self._state:
             self._links.remove(link)
+            for request_id in link.asked:
+                self._write(_encode({"method": _CANCELLED, "params": {"requestId": request_id}}))
             for request_id in link.unanswered:
-                self._write(_encode({"jsonrpc": "2.0", "id": request_id, "error": {"code": -32603, "message": _GONE}}))
+                self._write(_encode({"id": request_id, "error": {"code": -32603, "message": _GONE}}))
         link.has_ended.set()
 
     def _pass_on(self, link: _Link, line: bytes) -> None:
         messages = _messages(line)
         answered = [_id_in(each) for each in messages if "method" not in each]
-        is_moved = link.is_retired and not self._listens.keys().isdisjoint(answered)
-        if _REPEATED_ID in answered or is_moved:
+        if link.is_retired and not self._listens.keys().isdisjoint(answered):
+            return
+        if _REPEATED_ID in answered:
+            self._write(_encode({"method": _TOOLS_CHANGED}))
+            return
+        if messages and self._is_moved_listen(link, messages[0]):
+            params = messages[0]["params"]
+            if params["notifications"].get("toolsListChanged"):
+                self._write(_encode({"method": _TOOLS_CHANGED, "params": {"_meta": params["_meta"]}}))
             return
         link.asked |= {asked for each in messages if "method" in each and (asked := _id_in(each)) is not None}
+        link.asked -= {_id_in(each.get("params"), "requestId") for each in messages if each.get("method") == _CANCELLED}
         self._write(line)
         if answered:
             with self._state:
                 for request_id in answered:
                     self._forget(link, request_id)
+                self._finish_if_done(link)
+
+    def _is_moved_listen(self, link: _Link, message: Message) -> bool:
+        """Whether the message acknowledges a listen which an earlier server has acknowledged."""
+        meta = message["params"].get("_meta") if message.get("method") == _LISTENING else None
+        return _id_in(meta, "io.modelcontextprotocol/subscriptionId") in link.moved_listens
 
     def _retire(self, link: _Link) -> None:
         with self._state:
             link.is_retired = True
-            self._forget(link, None)
+            self._finish_if_done(link)
             if not self._is_closing:
                 self._current()  # At once, because the client may have to be told of other tools.
 
     def _forget(self, link: _Link, request_id: int | str | None) -> None:
-        """A retired link ends with its last request. An event stream does not count: its client opens another."""
         if request_id is not None:
             link.unanswered.pop(request_id, None)
             self._listens.pop(request_id, None)
+
+    def _finish_if_done(self, link: _Link) -> None:
+        """A retired link ends with its last request. An event stream does not count: its client opens another."""
         if link.is_retired and all(each["method"] == _STREAM for each in link.unanswered.values()):
             link.finish(HANDOVER)
 

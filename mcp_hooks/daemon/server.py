@@ -8,11 +8,13 @@ import time
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
+from mcp_hooks import version
 from mcp_hooks._util import process
 from mcp_hooks._util.errors import HooksError, StoreError, describe
 from mcp_hooks._util.logs import log, log_to_stderr
 from mcp_hooks._util.tasks import until_beat
-from mcp_hooks.config.stamps import stamps_of
+from mcp_hooks.config import Config
+from mcp_hooks.config.stamps import Stamps, stamps_of
 from mcp_hooks.daemon import answers, messages, sessions
 from mcp_hooks.daemon.address import is_same_user
 from mcp_hooks.daemon.lock import DaemonLock
@@ -43,6 +45,7 @@ class Daemon:
         self._why_not_started = ""
         self._is_told_to_stop = False
         self._stamps = stamps_of([config_file, config_file.with_name(".env")])
+        self._code_stamps: Stamps = {}
         self._connections: set[asyncio.Task[None]] = set()
         self._last_request_at = time.monotonic()
         self._leaving = asyncio.Event()
@@ -76,6 +79,14 @@ class Daemon:
     def _use(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._journals.append(runtime.journal)
+        self._code_stamps = stamps_of(filter(None, [Path(version.__file__), runtime.config.current.plugins_dir]))
+        runtime.config.follow(self._follow_edit)
+
+    async def _follow_edit(self, previous: Config, config: Config) -> None:
+        """Only a good edit comes here. After a broken one the sessions stay, and keep the last good config."""
+        if self._sessions:
+            self._leave("its config was edited")
+            await self._sessions.follow_edit(config)
 
     def _has_unstored_events(self) -> bool:
         return any(journal.has_unstored_events for journal in self._journals)
@@ -93,12 +104,16 @@ class Daemon:
         self._sessions.end_waits()
 
     def _leave(self, because: str) -> None:
+        self._give_way(because)
+        self._sessions.hand_over()
+
+    def _give_way(self, because: str) -> None:
+        """From now on the next process takes the hooks and new sessions."""
         if self._lock.is_held:
             log.info("Process %s ends, because %s.", os.getpid(), because)
         self._lock.give_up()
         if self._runtime:  # The hooks that wait for an event then ask the next process.
             self._runtime.operations.inbox.closing = True
-        self._sessions.hand_over()
         self._leaving.set()
 
     async def _wait_until_unneeded(self, stack: AsyncExitStack) -> None:
@@ -107,16 +122,17 @@ class Daemon:
             lacks_database = self._runtime is not None and self._runtime.lacks_database
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._leaving.wait(), _REOPEN_SECONDS if lacks_database else _LOOK_SECONDS)
+                return
             if self._runtime is None:
                 self._leave("it could not start")
             elif not self._lock.is_reachable() or not self._config_file.exists():
                 self._leave("its socket or its config is gone")
-            elif lacks_database and not self._leaving.is_set():
+            elif lacks_database:
                 await self._try_database(stack, self._runtime)
             elif self._is_idle(self._runtime):
                 self._leave("it is idle")
-            elif self._sessions:  # They follow an edit only by moving to the next process.
-                self._give_way_if_outdated()
+            elif self._sessions and stamps_of(self._code_stamps) != self._code_stamps:
+                self._leave("it was upgraded, or got a plugin")  # Its sessions would otherwise keep it for ever.
             self._give_way_if_database_changed()
 
     async def _try_database(self, stack: AsyncExitStack, stand_in: Runtime) -> None:
@@ -180,7 +196,7 @@ class Daemon:
     def _give_way_if_outdated(self) -> None:
         # A new process makes every edit count from this very call, also an edit that breaks the config.
         if stamps_of(self._stamps) != self._stamps:
-            self._leave("its config was edited")
+            self._give_way("its config was edited")
         self._give_way_if_database_changed()
 
     def _give_way_if_database_changed(self) -> None:

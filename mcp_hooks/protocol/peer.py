@@ -89,12 +89,12 @@ class _Handlers:
 class Peer:
     """One end of a JSON-RPC connection over lines. It sends requests, and serves those of the other end."""
 
-    def __init__(self, lines: Lines, name: str) -> None:
+    def __init__(self, lines: Lines, name: str, first_id: int = 1) -> None:
         """`name` identifies the other end in error messages, at the start of a sentence."""
         self._lines = lines
         self._name = name
         self._limiter = RequestLimiter(lines.outbox)
-        self._ids = itertools.count(1)
+        self._ids = itertools.count(first_id)
         self._awaited: dict[RequestId, asyncio.Future[Json | None]] = {}
         self._closed = False
         self.serving: dict[RequestId | None, tuple[str, _Inbound, asyncio.Task[None]]] = {}

@@ -97,7 +97,7 @@ class HookedServer:
         runtime = self._runtime
         caller = caller_from({}, None, runtime.config.current)
         whose = caller.name, runtime.conversations.of_process(caller)
-        if runtime.guest or runtime.operations.inbox.may_have_subscriptions(*whose):
+        if runtime.guest or self.is_resumed or runtime.operations.inbox.may_have_subscriptions(*whose):
             with anyio.move_on_after(1, shield=True), suppress(StoreError):
                 await runtime.operations.inbox.end(*whose)
 

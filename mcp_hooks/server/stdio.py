@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import stat
 import sys
 import threading
@@ -109,7 +110,8 @@ class Client(Peer):
         lines = Lines(
             reader, self.outbox, lambda line: self.on_other_line(line), server.hooked.tool_calls.record_rejected
         )
-        super().__init__(lines, "The client")
+        # A relay's client talks to one server after another, and its answer to one must not fit another's question.
+        super().__init__(lines, "The client", first_id=secrets.randbelow(2**30) + 1)
         self.scope = anyio.CancelScope()
         """Cancelling it ends the session in order."""
         self._server = server
