@@ -191,24 +191,22 @@ class _Relay:
         if _REPEATED_ID in answered:
             self._write(_encode({"method": _TOOLS_CHANGED}))
             return
-        if messages and self._is_moved_listen(link, messages[0]):
-            params = messages[0]["params"]
-            if params["notifications"].get("toolsListChanged"):
-                self._write(_encode({"method": _TOOLS_CHANGED, "params": {"_meta": params["_meta"]}}))
-            return
         link.asked |= {asked for each in messages if "method" in each and (asked := _id_in(each)) is not None}
         link.asked -= {_id_in(each.get("params"), "requestId") for each in messages if each.get("method") == _CANCELLED}
         self._write(line)
+        if messages and messages[0].get("method") == _LISTENING:
+            self._announce_move(link, messages[0]["params"])
         if answered:
             with self._state:
                 for request_id in answered:
                     self._forget(link, request_id)
                 self._finish_if_done(link)
 
-    def _is_moved_listen(self, link: _Link, message: Message) -> bool:
-        """Whether the message acknowledges a listen which an earlier server has acknowledged."""
-        meta = message["params"].get("_meta") if message.get("method") == _LISTENING else None
-        return _id_in(meta, "io.modelcontextprotocol/subscriptionId") in link.moved_listens
+    def _announce_move(self, link: _Link, listen: Message) -> None:
+        """A modern client hears of other tools only on a listen that asked for that."""
+        has_moved = _id_in(listen["_meta"], "io.modelcontextprotocol/subscriptionId") in link.moved_listens
+        if has_moved and listen["notifications"].get("toolsListChanged"):
+            self._write(_encode({"method": _TOOLS_CHANGED, "params": {"_meta": listen["_meta"]}}))
 
     def _retire(self, link: _Link) -> None:
         with self._state:

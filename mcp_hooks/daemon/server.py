@@ -85,8 +85,10 @@ class Daemon:
     async def _follow_edit(self, previous: Config, config: Config) -> None:
         """Only a good edit comes here. After a broken one the sessions stay, and keep the last good config."""
         if self._sessions:
-            self._leave("its config was edited")
-            await self._sessions.follow_edit(config)
+            try:
+                await self._sessions.follow_edit(config)
+            finally:  # This comes last, or the process could end before it has logged the edit.
+                self._leave("its config was edited")
 
     def _has_unstored_events(self) -> bool:
         return any(journal.has_unstored_events for journal in self._journals)
