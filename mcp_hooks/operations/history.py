@@ -104,6 +104,8 @@ def _walk(tx: Tx, positions: Callable[..., list[int]], text: SearchText) -> sear
 def _with_deliveries(tx: Tx, events: list[Event]) -> list[dict[str, Any]]:
     by_seq = defaultdict(list)
     for row in deliveries.of_events(tx, [event.seq for event in events]):
-        status = {"delivery_status": delivery_status(row["status"]), "is_purged": row["status"] == "purged"}
-        by_seq[row["event_seq"]].append({"id": row["id"], "subscription_id": row["subscription_id"], **status})
+        status = delivery_status(row["status"])
+        by_seq[row["event_seq"]].append(
+            {"id": row["id"], "subscription_id": row["subscription_id"], "delivery_status": status}
+        )
     return [{**event_view(event), "deliveries": by_seq[event.seq]} for event in events]

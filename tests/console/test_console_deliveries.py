@@ -71,6 +71,8 @@ async def test_failures_can_be_resumed_searched_purged_and_cleared(project, page
         await expect(tab.locator("h1 .pill")).to_have_text("purged")
         await tab.goto(f"{tab.home}subscriptions/dead")
         await expect(tab.locator("tbody .pill")).to_have_text(["purged", "failed"])
+        await tab.goto(f"{tab.home}events")
+        await expect(tab.locator("tbody .pill", has_text="purged")).to_have_count(1)
 
         await hooks.subscriptions.update(OPERATOR, "audit", paused=True)
         await hooks.emit("test.tick")

@@ -19,7 +19,9 @@ async def events(operations: Operations, request: Request) -> View:
         limit=PAGE_SIZE,
         cursor=query.get("cursor"),
     )
-    return "events.html", {"events": found, "cursor": cursor, "query": query, "types": list(operations.catalogue.types)}
+    purged = await operations.deliveries.purged_among([each["id"] for event in found for each in event["deliveries"]])
+    types = list(operations.catalogue.types)
+    return "events.html", {"events": found, "purged": purged, "cursor": cursor, "query": query, "types": types}
 
 
 async def event(operations: Operations, request: Request) -> View:
