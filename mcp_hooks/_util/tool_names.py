@@ -43,8 +43,8 @@ def without_clients_prefix(tool: str, server: str | None = None, *, is_mcp: bool
     """
     prefixes, quoted = ["mcp__.+?__", "MCP:"], re.escape(server or "")
     if is_mcp and server:
-        # The last is for a tool behind our proxy, whose name begins with its server's.
-        prefixes = [rf"mcp_+{quoted}__?", *prefixes, f"{quoted}-", f".+?[-_](?={quoted}_)"]
+        # The last is for a tool behind our proxy, where the client calls that `mcp-hooks` or the like.
+        prefixes = [rf"mcp_+{quoted}__?", *prefixes, f"{quoted}-", f".*?hooks[-_](?={quoted}_)"]
     prefixes += ["mcp_[^_]+_", "[^-]+-"] if is_mcp else []
     return re.sub(rf"\A(?:{'|'.join(prefixes)})(?=.)", "", tool)
 
@@ -56,4 +56,4 @@ def listed_name(call: Mapping[str, Any]) -> str:
 
 def with_server(name: str, server: str | None) -> str:
     """For a person, who must be able to tell `prod`'s `query` from `staging`'s."""
-    return name if not server or server in name else f"{name} ({server})"
+    return name if not server or name.startswith(f"{server}_") else f"{name} ({server})"

@@ -81,7 +81,9 @@ def _value(value: Argument) -> Block:
     note += ", CRLF" if "\r\n" in value.text else ""
     if _PATCH.search(value.text):
         lines = list(map(_patch_line, texts))
-        return _block(_html(value.path), note, "patch", lines, _changes_in(lines))
+        # A shell command may hold a patch too, and what stands before that may be why it needs approval.
+        gist = _changes_in(lines) if lines[0].kind == "header" else _start_of(lines)
+        return _block(_html(value.path), note, "patch", lines, gist)
     lines = [Line("", text, _html(line)) for text, line in zip(texts, value.lines, strict=True)]
     return _block(_html(value.path), note, "lines" if texts[1:] else "", lines, _start_of(lines))
 

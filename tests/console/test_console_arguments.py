@@ -108,9 +108,17 @@ def test_a_folded_edit_shows_both_sides_of_its_change(old, new, wanted):
         ("mcp_my_hooks_p_mark", "p", "p_mark"),
         ("mcp-hooks-p_mark", "p", "p_mark"),
         ("mcp__github__github_search", "github", "github_search"),
+        ("hooks-gh_delete_github_repo", "github", "gh_delete_github_repo (github)"),
+        ("mcp__prod__delete_product", "prod", "delete_product (prod)"),
         ("mcp__prod__query", "prod", "query (prod)"),
         ("prod-eu-query", "prod-eu", "query (prod-eu)"),
     ],
 )
 def test_a_tool_has_one_name_under_every_client_and_shares_it_with_no_other_servers(tool, server, name):
     assert headlines.tool_name({"tool": tool, "server": server, "kind": "mcp"}) == name
+
+
+def test_a_folded_command_that_holds_a_patch_shows_its_start():
+    command = "make clean\n" + "cd src\n" * 5 + "git apply <<EOF\n@@ -1 +1 @@\n" + "+x\n" * 20
+    [block] = blocks.shown({"command": command}).blocks
+    assert "make clean" in block.preview
