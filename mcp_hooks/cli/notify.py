@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from mcp_hooks.agents.install.changes import Change
 
 _PUBLIC_SERVER = "https://ntfy.sh"
-_VARIABLES = [("NTFY_URL", "NTFY_TOKEN"), ("PHONE_NTFY_URL", "PHONE_NTFY_TOKEN")]
-"""The names for the topic and the token. The second pair is for a user who has the first for something else."""
+_URL_NAMES, _TOKEN_NAMES = ("NTFY_URL", "PHONE_NTFY_URL"), ("NTFY_TOKEN", "PHONE_NTFY_TOKEN")
+"""The variables for the topic and the token. Each second name is for a user who has the first for something else."""
 _FORMAT_BY_NAME = {"phone": "ntfy", "desktop": "command"}
 _WANTED = {"wait_seconds": 15, "events": ["approval_requested", "input_needed", "turn_end"]}
 
@@ -44,20 +44,21 @@ def phone(server: str | None, token: str | None, yes: bool, config_path: str | N
     """Send notifications to the ntfy app, with buttons that approve and deny."""
     import segno
 
-    from mcp_hooks.config.variables import Variables, names_in
+    from mcp_hooks.config.variables import Variables
     from mcp_hooks.destinations import ntfy
 
     config = _find(config_path)
-    known, in_use = Variables(config.parent), _variables_in_use(config)
-    url_name, token_name = in_use or _VARIABLES[any(known.get(name) is not None for name in _VARIABLES[0])]
-    old_url = (known.get(url_name) or "") if in_use else ""
+    known, ours = Variables(config.parent), _variables_of_phone(config)
+    url_name, token_name = (
+        next((name for name in names if name in ours), None) or names[known.get(names[0]) is not None]
+        for names in (_URL_NAMES, _TOKEN_NAMES)
+    )
+    old_url, old_token = ((known.get(name) or "") if name in ours else "" for name in (url_name, token_name))
     old_server = old_url.rstrip("/").rpartition("/")[0]
     server = (server or old_server or _PUBLIC_SERVER).strip().rstrip("/")
     is_same_server = server == old_server
     url = old_url if is_same_server else f"{server}/{secrets.token_hex(20)}"
-    token = (
-        token or (is_same_server and token_name in names_in(_phone_entry(config)) and known.get(token_name)) or ""
-    ).strip()
+    token = (token or (old_token if is_same_server else "")).strip()
     try:
         ntfy.split(url)
     except HooksError:
@@ -98,7 +99,7 @@ def off(config_path: str | None) -> None:
 
     config = _find(config_path)
     with setup.alone():
-        planned = _plan(config, dict.fromkeys(_FORMAT_BY_NAME), dict.fromkeys(_variables_in_use(config) or ()))
+        planned = _plan(config, dict.fromkeys(_FORMAT_BY_NAME), dict.fromkeys(_variables_of_phone(config)))
         changes.apply(planned)
     asyncio.run(_end_subscriptions(config))
     output.say("Notifications are off." if planned[-1].after != planned[-1].before else "No notifications were set up.")
@@ -124,18 +125,15 @@ def _find(config_path: str | None) -> Path:
     return config
 
 
-def _phone_entry(config: Path) -> dict[str, Any]:
+def _variables_of_phone(config: Path) -> set[str]:
+    """Any others are the user's own: their topic may be easy to guess, and their token another server's."""
     from mcp_hooks.agents.install import changes, documents
+    from mcp_hooks.config.variables import names_in
 
     with changes.explaining(config):
         webhooks = documents.section(documents.parse(config, config.read_bytes()), ["webhooks"], list)
-    named = (each for each in webhooks if documents.lookup(each, ["name"]) == "phone")
-    return next((each for each in named if _is_ours("phone", each)), {})
-
-
-def _variables_in_use(config: Path) -> tuple[str, str] | None:
-    """Any others are the user's own: their topic may be easy to guess, and their token another server's."""
-    return next((names for names in _VARIABLES if _phone_entry(config).get("url") == f"${{{names[0]}}}"), None)
+    entries = [each for each in webhooks if documents.lookup(each, ["name"]) == "phone" and _is_ours("phone", each)]
+    return names_in(entries) & {*_URL_NAMES, *_TOKEN_NAMES}
 
 
 def _add(config: Path, name: str, entry: dict[str, Any], variables: dict[str, str | None]) -> None:

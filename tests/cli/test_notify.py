@@ -93,6 +93,15 @@ async def test_the_users_own_topic_and_token_are_neither_used_nor_removed(projec
 
 
 @pytest.mark.slow
+async def test_a_token_that_the_user_adds_for_something_else_stays(project, notify, ntfy):
+    await notify("phone", "--yes", "--server", ntfy.url)
+    (project.folder / ".env").write_bytes(files(project)[1] + b"NTFY_TOKEN=tk_theirs\n")
+    assert (await notify("phone", "--yes", "--server", ntfy.url)).returncode == 0
+    await notify("off")
+    assert files(project) == (CONFIG, DOTENV + b"NTFY_TOKEN=tk_theirs\n")
+
+
+@pytest.mark.slow
 async def test_phone_is_not_set_up_where_its_buttons_would_be_refused(project, notify, ntfy):
     failed = await notify("phone", "--yes", "--server", ntfy.url, "--token", ntfy.require_accounts("read-only"))
     assert (failed.returncode, "write to *-answers" in failed.stderr, files(project)) == (1, True, (CONFIG, DOTENV))
