@@ -70,8 +70,9 @@ class Daemon:
             accepting.cancel()
             await asyncio.wait([accepting])
             self._lock.listener.close()
-            if self._connections:
-                await asyncio.wait(self._connections)
+            while self._connections:  # After a broken edit, sessions may stay for long.
+                await asyncio.wait(self._connections, timeout=_LOOK_SECONDS)
+                self._leave_if_replaced()
             while self._has_unstored_events() and not self._is_told_to_stop:
                 await asyncio.sleep(_LOOK_SECONDS)
         beating.cancel()
@@ -133,9 +134,12 @@ class Daemon:
                 await self._try_database(stack, self._runtime)
             elif self._is_idle(self._runtime):
                 self._leave("it is idle")
-            elif self._sessions and stamps_of(self._code_stamps) != self._code_stamps:
-                self._leave("it was upgraded, or got a plugin")  # Its sessions would otherwise keep it for ever.
-            self._give_way_if_database_changed()
+            self._leave_if_replaced()
+
+    def _leave_if_replaced(self) -> None:
+        if self._sessions and stamps_of(self._code_stamps) != self._code_stamps:
+            self._leave("it was upgraded, or got a plugin")  # Its sessions would otherwise keep it for ever.
+        self._leave_if_database_changed()
 
     async def _try_database(self, stack: AsyncExitStack, stand_in: Runtime) -> None:
         """The stand-in stays open, and hands its events to the new runtime through the spill."""
@@ -199,9 +203,9 @@ class Daemon:
         # A new process makes every edit count from this very call, also an edit that breaks the config.
         if stamps_of(self._stamps) != self._stamps:
             self._give_way("its config was edited")
-        self._give_way_if_database_changed()
+        self._leave_if_database_changed()
 
-    def _give_way_if_database_changed(self) -> None:
+    def _leave_if_database_changed(self) -> None:
         if self._runtime and not self._runtime.lacks_database and self._runtime.database.needs_restart():
             self._leave("its database was deleted, replaced or upgraded")
 

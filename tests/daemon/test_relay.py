@@ -215,3 +215,15 @@ async def test_a_broken_config_is_named_at_a_start_and_a_session_keeps_the_last_
         project.configure(permissions={"default": "deny"})
         await next_of(server, "notifications/tools/list_changed")
         assert "is denied" in str(await server.call("memory_list_subscriptions"))
+
+
+@pytest.mark.slow
+async def test_a_session_that_stayed_after_a_broken_edit_still_leaves_a_deleted_database(project, daemons):
+    project.configure()
+    async with by_hand(project) as server:
+        await server.initialize()
+        first = psutil.Process(*daemons.pids())
+        project.path.write_text("{")
+        await project.run("serve", "--config", str(project.path), env=AS_INSTALLED)
+        project.database.unlink()
+        await eventually(lambda: not first.is_running() or first.status() == "zombie")
