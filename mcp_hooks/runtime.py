@@ -186,7 +186,7 @@ class Runtime:
     def _build_agent_hooks(self) -> None:
         rows = AgentCallRows(self.database)
         self.news = News(self.config, self.operations.inbox, self.database, self.vault)
-        self._turns = Turns(self.config, self.database, self.vault, self.emitter)
+        self._turns = Turns(self.config, self.database, self.emitter)
         self._prompts = Prompts(
             config=self.config,
             database=self.database,

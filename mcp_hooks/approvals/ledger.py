@@ -41,10 +41,8 @@ class ApprovalLedger:
         """Hand the request to a repeat of its call. An earlier call that still waits can no longer use it."""
         is_from_elsewhere = repeat.conversation_id != approval.conversation_id
         if is_from_elsewhere and approval.status != "denied" and approval.grant_id != approval.id:
-            # The pages must name the agent whose call will run, and a grant must be for that agent's conversation.
-            approval = replace(
-                approval, agent_id=repeat.agent_id, context=repeat.context, grant_scope=repeat.grant_scope
-            )
+            # The pages must name the agent whose call will run. Whoever read of the other must not give it a grant.
+            approval = replace(approval, agent_id=repeat.agent_id, context=repeat.context, grant_scope=None)
         context = json.dumps(json.loads(approval.context) | {"process": liveness.this_process()})
         return _save(
             tx, approval, "repeated", waiter=repeat.waiter, waiting_until=repeat.waiting_until, context=context
@@ -82,7 +80,8 @@ class ApprovalLedger:
         if approval.grant_scope is None:
             raise HooksError(
                 f"The request {approval.id[:8]} can only be approved once, not for a while: it was not one rule "
-                "alone that asked for it, or that rule could not judge all of the call. Nothing was decided."
+                "alone that asked for it, that rule could not judge all of the call, or another conversation has "
+                "taken it over. Nothing was decided."
             )
         now = times.now()
         grant = Grant(approval.id, approval.grant_scope, by, now, now + seconds)

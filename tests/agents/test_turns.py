@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_hooks._util import liveness, times
+from mcp_hooks._util.errors import HooksError
 from mcp_hooks.store.tables import conversations
 from tests.support import eventually, working_day
 from tests.support.agent_reports import Story, fire, shell
@@ -138,7 +139,7 @@ async def test_a_request_that_the_agent_has_left_behind_hides_no_later_question(
         assert (await story.row())["question"] == "Bash git push"
 
 
-async def test_a_request_passes_to_the_agent_that_makes_the_same_call(project):
+async def test_a_request_passes_to_the_agent_that_makes_the_same_call_and_then_makes_no_grant(project):
     project.configure(**working_day.SETTINGS)
     async with project.hooks(deliver=False) as hooks:
         first, second = Story(hooks), Story(hooks, "codex", "s2")
@@ -146,10 +147,8 @@ async def test_a_request_passes_to_the_agent_that_makes_the_same_call(project):
             await story.begin("Bash", command="git push")
         [request] = await hooks.approvals.pending()
         assert (request["agent_id"], request["conversation_id"]) == ("codex", "s2")
-        await hooks.approvals.decide(request["id"], approve=True, by="ops", grant_seconds=60)
-        for story in (second, first):
-            await story.begin("Bash", command="git push --tags")
-        assert [each["agent_id"] for each in await hooks.approvals.pending()] == ["claude-code"]
+        with pytest.raises(HooksError, match="another conversation"):
+            await hooks.approvals.decide(request["id"], approve=True, by="ops", grant_seconds=60)
 
 
 @pytest.mark.parametrize("sign", ["PostToolUse", "Stop"])
@@ -254,4 +253,5 @@ async def test_a_conversation_ends_with_a_process_that_was_named_after_its_call_
         story, gone = Story(hooks), f"{liveness.this_machine()} {os.getpid()} -100"
         assert (await story.row())["state"] == "working"
         await hooks.database.write(lambda tx: conversations.add_process(tx, "s", gone))
+        await hooks.database.write(lambda tx: tx.run("prune_processes", before=time.time() + 1))
         assert (await story.row())["state"] == "ended"

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.anyio
 
 STOPS_AT_ITS_FIRST_ATTEMPT = """
 import os, signal
+import mcp_hooks.net.http_pool  # Otherwise the first attempt would spend its lease on this.
 from mcp_hooks.cli import main
 from mcp_hooks.delivery import sender
 from mcp_hooks.store.tables import queue

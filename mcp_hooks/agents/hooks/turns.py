@@ -1,5 +1,6 @@
 """Keeps each coding agent's state, and emits the events of its turns."""
 
+import hashlib
 from dataclasses import replace
 
 from mcp_hooks._util import liveness, times
@@ -18,7 +19,6 @@ from mcp_hooks.events.callers import LOCAL, Caller
 from mcp_hooks.store.engine.database import Database
 from mcp_hooks.store.tables import conversations
 from mcp_hooks.store.tables.conversations import Conversation
-from mcp_hooks.store.vault import Vault
 
 _LONGEST_WORDS = 1000
 
@@ -26,10 +26,9 @@ _LONGEST_WORDS = 1000
 class Turns:
     """Moves a conversation on with each report of a hook, and with what its client's process shows."""
 
-    def __init__(self, config: LiveConfig, database: Database, vault: Vault, emitter: Emitter) -> None:
+    def __init__(self, config: LiveConfig, database: Database, emitter: Emitter) -> None:
         self._config = config
         self._database = database
-        self._vault = vault
         self._emitter = emitter
         self.rows = ConversationRows(database)
         self.are_any_open = False
@@ -67,9 +66,10 @@ class Turns:
         return changed
 
     def _subject_of(self, report: HookReport) -> str | None:
-        """A keyed hash of the tool and its command or file. Other arguments may differ from one hook to the next."""
+        """A hash of the tool and its redacted command or file. Other arguments may differ from hook to hook."""
         subject, _ = headlines.subject_of({"arguments": report.arguments})
-        return self._vault.digest("asked about", report.tool, subject) if report.tool else None
+        shown = self._config.current.redactor.text(subject[:_LONGEST_WORDS])
+        return hashlib.sha256(ascii((report.tool, shown)).encode()).hexdigest() if report.tool else None
 
     def _words_of(self, report: HookReport, call: Call) -> str | None:
         """They are cut only after redaction, because the start of a secret would not be recognised."""

@@ -77,4 +77,5 @@ ON CONFLICT (session_id) DO NOTHING
 SELECT process FROM processes WHERE session_id = :session_id
 
 -- name: prune_processes
-DELETE FROM processes WHERE started_at < :before
+DELETE FROM processes
+WHERE started_at < :before AND session_id NOT IN (SELECT session_id FROM conversations WHERE session_id IS NOT NULL)
