@@ -25,6 +25,8 @@ from tests.support.project import COMMAND, SECRET, plain, webhook
 
 pytestmark = pytest.mark.anyio
 
+NOT_EXPORTED = {"cwd", "kind", "subagent", "paths", "is_cut", "short_conversation_id", "progress", "match"}
+
 
 async def exported(project, name, progress=no_progress, replace=True, **filters):
     path = project.folder / name
@@ -95,7 +97,8 @@ async def test_each_filter_chooses_the_same_calls_in_every_format(project_on_eac
         sizes.append(len(ids))
         for row, view in zip(rows, views, strict=True):
             assert json.loads(row.pop("arguments")) == view.pop("arguments")
-            assert row == {name: "" if value is None else str(value) for name, value in view.items() if name in row}
+            exported_fields = {name: value for name, value in view.items() if name not in NOT_EXPORTED}
+            assert row == {name: "" if value is None else str(value) for name, value in exported_fields.items()}
     assert sizes[0] == 45 and sizes.count(0) == 1
     database = await exported(project, "out.db", **filters)
     assert query(database, "SELECT id FROM calls ORDER BY started_at") == ids
