@@ -49,11 +49,17 @@ def phone(server: str | None, token: str | None, yes: bool, config_path: str | N
 
     config = _find(config_path)
     known, ours = Variables(config.parent), _variables_of_phone(config)
-    url_name, token_name = (
-        next((name for name in names if name in ours), None) or names[known.get(names[0]) is not None]
-        for names in (_URL_NAMES, _TOKEN_NAMES)
-    )
-    old_url, old_token = ((known.get(name) or "") if name in ours else "" for name in (url_name, token_name))
+
+    def choose_variable(names: tuple[str, str]) -> tuple[str, str]:
+        """The name that the phone has, with its value, or else a name that is free for it."""
+        for name in names:
+            if name in ours:
+                return name, known.get(name) or ""
+        usual, other = names
+        return (usual if known.get(usual) is None else other), ""
+
+    url_name, old_url = choose_variable(_URL_NAMES)
+    token_name, old_token = choose_variable(_TOKEN_NAMES)
     old_server = old_url.rstrip("/").rpartition("/")[0]
     server = (server or old_server or _PUBLIC_SERVER).strip().rstrip("/")
     is_same_server = server == old_server

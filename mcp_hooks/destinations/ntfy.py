@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -52,7 +52,8 @@ class Ntfy(Destination):
         message = {"topic": topic, **_message(delivery.event)}
         if delivery.codes:
             headers = await _headers_for_buttons(connections, receiver)
-            button = {"action": "http", "url": _answers_url(receiver), "method": "POST", "clear": True, **headers}
+            button: Json = {"action": "http", "url": _answers_url(receiver), "method": "POST", "clear": True}
+            button |= {"headers": headers} if headers else {}
             offered = {"Approve": delivery.codes.approve} if _may_approve(delivery.event) else {}
             offered["Deny"] = delivery.codes.deny
             message["actions"] = [button | {"label": label, "body": code} for label, code in offered.items()]
@@ -108,14 +109,12 @@ async def answers(connections: Connections, receiver: Receiver, seconds_back: fl
 async def why_buttons_fail(connections: Connections, receiver: Receiver) -> str | None:
     """Post as a button would, and ask whether we may read that. Returns what the server's owner must change."""
     url = _answers_url(receiver)
-    phone = replace(receiver, endpoint=Endpoint(url))
-    headers = {**(await _headers_for_buttons(connections, receiver)).get("headers", {}), "X-Cache": "no"}
-    if (await post(connections, phone, b"", headers)).http_status in _REFUSED:
+    if await _is_refused(connections, receiver, "POST", url, await _headers_for_buttons(connections, receiver)):
         return (
             f"the server refuses a button's post to TOPIC{_ANSWERS}. Let everyone write to *{_ANSWERS}; or let your "
             "token do so, and nobody read the topics without one"
         )
-    if (await post(connections, _at(receiver, f"{url}/auth"), b"", {}, method="GET")).http_status in _REFUSED:
+    if await _is_refused(connections, receiver, "GET", f"{url}/auth", receiver.endpoint.headers):
         return f"the server does not let mcp-hooks read TOPIC{_ANSWERS}. Give it a token that may"
     return None
 
@@ -147,13 +146,20 @@ def _at(receiver: Receiver, url: str) -> Receiver:
     return replace(receiver, endpoint=replace(receiver.endpoint, url=url))
 
 
-async def _headers_for_buttons(connections: Connections, receiver: Receiver) -> Json:
+async def _headers_for_buttons(connections: Connections, receiver: Receiver) -> dict[str, str]:
     """The topic's readers see a button's headers. So it gets the token only if it needs one, and they need one too."""
     token = {name: value for name, value in receiver.endpoint.headers.items() if name.lower() == "authorization"}
     if not token:
         return {}
     for method, url in [("GET", f"{receiver.endpoint.url.rstrip('/')}/auth"), ("POST", _answers_url(receiver))]:
-        stranger = replace(receiver, endpoint=Endpoint(url))
-        if (await post(connections, stranger, b"", {"X-Cache": "no"}, method=method)).http_status not in _REFUSED:
+        if not await _is_refused(connections, receiver, method, url, {}):
             return {}
-    return {"headers": token}
+    return token
+
+
+async def _is_refused(
+    connections: Connections, receiver: Receiver, method: str, url: str, headers: Mapping[str, str]
+) -> bool:
+    """Whether the server turns away someone who has only these headers."""
+    someone = replace(receiver, endpoint=Endpoint(url))
+    return (await post(connections, someone, b"", {**headers, "X-Cache": "no"}, method=method)).http_status in _REFUSED

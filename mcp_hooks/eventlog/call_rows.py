@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mcp_hooks._util.projects import UNKNOWN
-from mcp_hooks._util.tool_names import without_clients_prefix
+from mcp_hooks._util.tool_names import listed_name
 from mcp_hooks.events.event import Event
 from mcp_hooks.store.engine.database import Row, Tx, storable
 from mcp_hooks.store.tables import calls
@@ -97,7 +97,7 @@ def _started(event: Event) -> CallRow:
         conversation = uuid.uuid5(uuid.NAMESPACE_OID, origin)
     caller, tool = _name(event.owner or "local"), _name(data.get("tool", ""))
     if data.get("source") == "agent":  # The proxy knows the same tool without the client's prefix.
-        tool = without_clients_prefix(tool, data.get("server"), is_mcp=data.get("kind") == "mcp")
+        tool = listed_name(data | {"tool": tool})
     return CallRow(event.seq, _call_id(event), _name(conversation), event.time, caller, tool)
 
 

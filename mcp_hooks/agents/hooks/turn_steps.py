@@ -21,7 +21,10 @@ class Step(NamedTuple):
 
 
 def after(row: Conversation, report: HookReport, at: float, subject: str | None, approval_id: str | None) -> Step:
-    """`at` is when the hook fired, and `subject` tells its call from others. The report's `words` must be redacted."""
+    """`at` is when the hook fired. The report's `words` must be redacted.
+
+    `subject` tells its call from others, and is needed only if it asks or the conversation waits.
+    """
     if report.asks:
         return _ask(row, report, at, subject, approval_id)
     match report.stage:

@@ -37,9 +37,10 @@ class Turns:
     async def note(self, report: HookReport, call: Call, approval_id: str | None = None) -> bool:
         """Returns whether the report changed anything."""
         at = report.hook.started_at if report.hook else times.now()
-        report, subject = replace(report, words=self._words_of(report, call)), self._subject_of(report)
+        report = replace(report, words=self._words_of(report, call))
 
         def step(row: Conversation) -> Step:
+            subject = self._subject_of(report) if report.asks or row.state == "waiting" else None
             changed, event = turn_steps.after(row, report, at, subject, approval_id)
             is_resumed = report.stage == "start"  # In another process, perhaps.
             return Step(_with_client(changed, report) if changed != row or is_resumed else row, event)

@@ -71,12 +71,15 @@ async def _history(
         for each in page:
             each["label"] = _label(each, outcomes.get(each["call_id"]))
             fits = not outcome or outcome == each["label"] or (outcome == _BY_GRANT and each["is_covered"])
-            words = [each[name] for name in _SEARCHED] + [(step["by"], step["reason"]) for step in each["steps"]]
-            if fits and (not search or text.is_in(to_json(words))):
+            if fits and (not search or text.is_in(_searched_text(each))):
                 found.append(each)
         if cursor is None or len(found) >= PAGE_SIZE:
             break
     return found, cursor
+
+
+def _searched_text(view: Approval) -> str:
+    return to_json([view[name] for name in _SEARCHED] + [(step["by"], step["reason"]) for step in view["steps"]])
 
 
 def _label(view: Approval, call_outcome: str | None) -> str:

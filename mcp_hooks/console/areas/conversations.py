@@ -43,9 +43,9 @@ async def conversations(operations: Operations, request: Request) -> View:
     skip = access.position(request.query_params.get("cursor") or None) or 0
     views, counts = await operations.conversations.list(limit=PAGE_SIZE, skip=skip)
     cursor = str(skip + PAGE_SIZE) if sum(counts.values()) > skip + PAGE_SIZE else None
-    live, ended = ([view for view in views if (view["state"] == "ended") == has_ended] for has_ended in (False, True))
-    values = {"projects": by_project(live), "ended": by_project(ended), "counts": counts, "cursor": cursor}
-    return "conversations.html", values
+    live = by_project([view for view in views if view["state"] != "ended"])
+    ended = by_project([view for view in views if view["state"] == "ended"])
+    return "conversations.html", {"projects": live, "ended": ended, "counts": counts, "cursor": cursor}
 
 
 async def conversation(operations: Operations, request: Request) -> View:
