@@ -10,6 +10,12 @@ from mcp_hooks.store.bulk.engines import connect
 _RELEASED_FORMAT = 13
 
 
+def _as_released(row, folder):
+    """That format's events have a `cwd`, and no project."""
+    seq, *columns, project, tool, data = row
+    return seq, *columns, tool, data.replace(f'"project":"{project}"', f'"cwd":"{folder}/{seq // 2 % 8}"')
+
+
 async def of_a_million_events(bench):
     project = bench.project()
     loaded = config.load(project.path)
@@ -17,11 +23,8 @@ async def of_a_million_events(bench):
     project.database.touch()
     with connect(loaded.database, loaded.database_label) as database, database.sole_writer():
         database.migrate(_RELEASED_FORMAT)
-        rows = (
-            (*row[:-1], f'{row[-1][:-1]},"cwd":"{project.folder}/{row[0] // 2 % 8}"}}')
-            for row in finding.made_up_log(time.time() - 86400 * 7)
-        )
-        database.insert("events", finding.COLUMNS.split(", "), rows)
+        rows = (_as_released(row, project.folder) for row in finding.made_up_log(time.time() - 86400 * 7))
+        database.insert("events", [name for name in finding.COLUMNS.split(", ") if name != "project"], rows)
     began = time.monotonic()
     async with project.hooks(deliver=False) as hooks:
         seconds = time.monotonic() - began
